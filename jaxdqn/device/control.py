@@ -1,0 +1,47 @@
+"""Control flow that stays cheap when the runner, or a user, applies `vmap` over runs.
+
+Under `vmap`, a batched predicate makes a loop select between whole states, replay included, and
+a batched cursor turns a slice write into a scatter. These helpers keep such values unbatched.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+from jax.custom_batching import custom_vmap
+
+T = TypeVar("T")
+
+
+@custom_vmap
+def lockstep(counter: jax.Array) -> jax.Array:
+    """A counter that is equal in all runs of a batch."""
+    return counter
+
+
+@lockstep.def_vmap
+def _first_run(size: int, batched: list[bool], counter: jax.Array) -> tuple[jax.Array, bool]:
+    return lockstep(counter[0] if batched[0] else counter), False
+
+
+@custom_vmap
+def in_any_run(flag: jax.Array) -> jax.Array:
+    """Whether the scalar `flag` holds in any run of a batch."""
+    return flag
+
+
+@in_any_run.def_vmap
+def _over_runs(size: int, batched: list[bool], flag: jax.Array) -> tuple[jax.Array, bool]:
+    return in_any_run(flag.any()), False
+
+
+def repeat(times: Any, body: Callable[[Any, T], T], state: T) -> T:
+    """`fori_loop` from 0, with no loop at all around a single pass."""
+    if isinstance(times, int) and times == 1:
+        return body(0, state)
+    return jax.lax.fori_loop(jax.numpy.int32(0), jax.numpy.int32(times), body, state)
+
+
+def when(condition: jax.Array, body: Callable[[T], T], state: T) -> T:
+    """Apply `body` if `condition`. A loop of 0 or 1 passes works in place, where `cond` copies."""
+    return repeat(condition.astype("int32"), lambda _, state: body(state), state)

@@ -1,0 +1,82 @@
+"""The built-in network, on activations laid out as features × batch."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+THIN = 4  # up to this many rows, matrix-vector products beat one matrix product on CPU
+
+
+@jax.custom_vjp
+def affine(kernel: jax.Array, bias: jax.Array, x: jax.Array) -> jax.Array:
+    """[out, in], [out], [in, batch] -> [out, batch]."""
+    return kernel @ x + bias[:, None]
+
+
+def _cpu_gradients(kernel: jax.Array, x: jax.Array, g: jax.Array) -> tuple[jax.Array, ...]:
+    """The usual gradients of `affine`, in the forms that XLA's CPU backend runs fastest."""
+    if len(x) <= THIN:
+        d_kernel = jnp.stack([g @ row for row in x], axis=1)
+    elif len(g) <= THIN:
+        d_kernel = jnp.stack([x @ row for row in g])
+    else:
+        d_kernel = g @ x.T
+    # A transpose folded into the product would take XLA off its fast kernel.
+    transposed = kernel.T if len(g) <= THIN else jax.lax.optimization_barrier(kernel.T)
+    return d_kernel, g @ jnp.ones(g.shape[1], g.dtype), transposed @ g
+
+
+def _gradients(kernel: jax.Array, x: jax.Array, g: jax.Array) -> tuple[jax.Array, ...]:
+    return g @ x.T, g.sum(axis=1), kernel.T @ g
+
+
+affine.defvjp(
+    lambda kernel, bias, x: (affine(kernel, bias, x), (kernel, x)),
+    lambda saved, g: jax.lax.platform_dependent(*saved, g, cpu=_cpu_gradients, default=_gradients),
+)
+
+
+@jax.custom_jvp
+def relu(x: jax.Array) -> jax.Array:
+    """As `jax.nn.relu`, whose maximum and masked gradient compile to slower loops on CPU."""
+    return jnp.where(x < 0, 0, x)
+
+
+relu.defjvps(lambda tangent, y, x: tangent * jnp.sign(y))
+
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "relu": relu,
+    "leaky_relu": partial(jax.nn.leaky_relu, negative_slope=0.2),
+    "tanh": jnp.tanh,
+}
+VARIANCES: dict[str, tuple[float, Any]] = {
+    "lecun": (1.0, "fan_in"),
+    "xavier": (1.0, "fan_avg"),
+    "he": (2.0, "fan_in"),
+}
+
+
+class MLP(nn.Module):
+    """[features, batch] -> [widths[-1], batch]. Flattened, each layer is its bias, then kernel."""
+
+    widths: tuple[int, ...]
+    activation: str
+    activate_output: bool
+    initialiser: str
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        normal = nn.initializers.variance_scaling(
+            *VARIANCES[self.initialiser], "normal", in_axis=-1, out_axis=-2
+        )
+        for i, width in enumerate(self.widths):
+            bias = self.param(f"{i:02}_bias", nn.initializers.zeros, (width,), jnp.float32)
+            kernel = self.param(f"{i:02}_kernel", normal, (width, len(x)), jnp.float32)
+            x = affine(kernel, bias, x)
+            if self.activate_output or i + 1 < len(self.widths):
+                x = ACTIVATIONS[self.activation](x)
+        return x

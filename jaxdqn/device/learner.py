@@ -1,0 +1,89 @@
+"""The DQN update."""
+
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxdqn.device.experience import Batch
+from jaxdqn.device.hyper import Hyper
+from jaxdqn.device.network import best_action, flatten
+from jaxdqn.device.problem import Problem
+
+LOSSES = {"squared": optax.l2_loss, "huber": optax.huber_loss}
+ADAM = optax.scale_by_adam()
+
+
+class Learner(NamedTuple):
+    params: jax.Array  # [size]: flat, so that the optimiser is a few kernels in all
+    target_params: jax.Array  # [size]
+    adam: Any  # its `count` is the number of updates made
+    sums: jax.Array  # [2, batch]: TD loss and Q, summed since the last evaluation
+
+
+def init(problem: Problem, key: jax.Array) -> Learner:
+    params = problem.network.init(key)
+    sums = jnp.zeros((2, problem.settings.batch_size), jnp.float32)
+    return Learner(params, params, ADAM.init(params), sums)
+
+
+def _pick(q_values: jax.Array, action: jax.Array) -> jax.Array:
+    """Each column's value at its action. Selects fuse, where a gather would not."""
+    if len(q_values) > 8:
+        return jnp.where(jnp.arange(len(q_values))[:, None] == action, q_values, 0).sum(axis=0)
+    return reduce(jnp.add, [jnp.where(action == i, q, 0) for i, q in enumerate(q_values)])
+
+
+def target_values(problem: Problem, target_weights: Any, next_obs: jax.Array) -> jax.Array:
+    """All that an update needs of the target network: [actions, batch], or its max, [1, batch]."""
+    q_values = problem.network.q_values(target_weights, next_obs)
+    return q_values if problem.settings.double else _pick(q_values, best_action(q_values))[None]
+
+
+def update(
+    problem: Problem,
+    learner: Learner,
+    batch: Batch,
+    next_values: jax.Array,
+    importance: jax.Array | float,
+    lr: jax.Array,
+    ready: jax.Array,
+    hyper: Hyper,
+) -> tuple[Learner, jax.Array]:
+    """One step of Adam on the TD loss, and the TD errors. `next_values` are `target_values`.
+
+    Until `ready` the gradient is zero, which leaves a fresh Adam as it is, without a branch.
+    """
+    network = problem.network
+    weights = network.unflatten(learner.params)
+    if problem.settings.double:
+        next_value = _pick(next_values, network.greedy(weights, batch.next_obs))
+    else:
+        next_value = next_values[0]
+    target = batch.reward + batch.discount * next_value
+
+    def loss(weights: Any) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        q = _pick(network.q_values(weights, batch.obs), batch.action)
+        losses = jnp.asarray(LOSSES[problem.settings.loss](q, target))
+        return jnp.mean(ready * importance * losses), (losses, q)
+
+    gradient, (losses, q) = jax.grad(loss, has_aux=True)(weights)
+    limit = jnp.where(hyper.grad_clip > 0, hyper.grad_clip, jnp.inf)
+    direction, adam = ADAM.update(jnp.clip(flatten(gradient), -limit, limit), learner.adam)
+    learner = learner._replace(
+        params=learner.params - lr * direction,
+        adam=adam._replace(count=learner.adam.count + ready),  # type: ignore[union-attr]
+        sums=learner.sums + jnp.where(ready, jnp.stack([losses, q]), 0),
+    )
+    return learner, target - q
+
+
+def follow(problem: Problem, learner: Learner, updates: jax.Array, hyper: Hyper) -> Learner:
+    """Move the target network as is due after `updates` scheduled updates."""
+    new, old = learner.params, learner.target_params
+    if problem.settings.polyak:
+        return learner._replace(target_params=old + hyper.polyak * (new - old))
+    due = updates % problem.settings.target_period == 0
+    return learner._replace(target_params=jnp.where(due, new, old))

@@ -1,0 +1,77 @@
+"""A Flax module as a Q-function whose parameters are one flat vector."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxdqn.device.layers import MLP
+from jaxdqn.settings.config import Settings
+
+
+class Network(NamedTuple):
+    size: int  # of the flat vector
+    init: Callable[[jax.Array], jax.Array]  # key -> [size]
+    unflatten: Callable[[jax.Array], Any]  # [size] -> weights
+    q_values: Callable[[Any, jax.Array], jax.Array]  # weights, [batch, features] -> [A, batch]
+
+    def greedy(self, weights: Any, obs: jax.Array) -> jax.Array:
+        """[batch, features] -> [batch]."""
+        return best_action(self.q_values(weights, obs))
+
+
+def best_action(q_values: jax.Array) -> jax.Array:
+    """The first best action of each column of [actions, batch]."""
+    if len(q_values) > 8:
+        return jnp.argmax(q_values, axis=0).astype(jnp.int32)
+    # Comparisons fuse with their neighbours, where a reduction is a slow kernel of its own.
+    action, best = jnp.zeros(q_values.shape[1:], jnp.int32), q_values[0]
+    for i in range(1, len(q_values)):
+        action = jnp.where(q_values[i] > best, i, action)
+        best = jnp.maximum(q_values[i], best)
+    return action
+
+
+def flatten(weights: Any) -> jax.Array:
+    return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(weights)])
+
+
+def make_network(
+    settings: Settings, obs_shape: tuple[int, ...], num_actions: int, module: Any = None
+) -> Network:
+    """The built-in network, or the user's `module`: [batch, *obs_shape] -> [batch, outputs].
+
+    With dueling heads, the last output is the state's value and the others are advantages.
+    """
+    s, built_in = settings, module is None
+    if built_in:
+        widths = (*map(int, s.hidden.split("x")), num_actions + s.dueling)
+        module = MLP(widths, s.activation, s.activate_output, s.init)
+
+    def inputs(obs: jax.Array) -> jax.Array:
+        return obs.T if built_in else obs.reshape(len(obs), *obs_shape)
+
+    def init_weights(key: jax.Array) -> Any:
+        return module.init(key, inputs(jnp.zeros((1, math.prod(obs_shape)), jnp.float32)))
+
+    leaves, structure = jax.tree.flatten(jax.eval_shape(lambda: init_weights(jax.random.key(0))))
+    ends = list(itertools.accumulate(leaf.size for leaf in leaves))
+
+    def unflatten(params: jax.Array) -> Any:
+        return structure.unflatten(
+            params[end - leaf.size : end].reshape(leaf.shape)
+            for leaf, end in zip(leaves, ends, strict=True)
+        )
+
+    def q_values(weights: Any, obs: jax.Array) -> jax.Array:
+        out = module.apply(weights, inputs(obs))
+        out = out if built_in else out.T.astype(jnp.float32)
+        return out[-1] + out[:-1] - out[:-1].mean(axis=0) if s.dueling else out
+
+    def init(key: jax.Array) -> jax.Array:
+        return flatten(init_weights(key)).astype(jnp.float32)
+
+    return Network(ends[-1], init, unflatten, q_values)

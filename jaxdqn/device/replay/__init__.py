@@ -1,0 +1,1 @@
+"""Replay schemes: each is a few pure functions over a ring of packed rows."""

@@ -1,0 +1,52 @@
+"""Which combination each of the others is compared with."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxdqn.errors import InputError
+from jaxdqn.settings.config import Settings, spell
+
+
+def choose_baseline(
+    combinations: Sequence[Settings], axes: Sequence[str], asked: dict[str, Any] | None
+) -> dict[str, Any]:
+    """The settings that mark a baseline: those asked for, no shaping, or the first combination."""
+    if asked:
+        if not any(_matches(c, asked) for c in combinations):
+            words = " ".join(f"{name}={spell(value)}" for name, value in asked.items())
+            raise InputError(f"--baseline {words} matches no combination in the study.")
+        return asked
+    if "shaping" in axes and any(c.shaping == "none" for c in combinations):
+        return {"shaping": "none"}
+    # Returns of different tasks cannot be compared, so each task has a baseline of its own.
+    return {name: combinations[0].get(name) for name in axes if name != "env"}
+
+
+def pair_with_baselines(
+    combinations: Sequence[Settings], axes: Sequence[str], baseline: dict[str, Any]
+) -> dict[int, int]:
+    """For each combination that has one, the index of its baseline.
+
+    That is the marked combination alike on every other axis that applies to both, or the only
+    marked one of its task.
+    """
+    marked = [i for i, c in enumerate(combinations) if _matches(c, baseline)]
+    others = [name for name in axes if name not in baseline]
+    pairs = {}
+    for index in sorted(set(range(len(combinations))) - set(marked)):
+        c = combinations[index]
+        same_task = [i for i in marked if combinations[i].env == c.env]
+        alike = (i for i in same_task if _alike(c, combinations[i], others))
+        match = same_task[0] if len(same_task) == 1 else next(alike, None)
+        if match is not None:
+            pairs[index] = match
+    return pairs
+
+
+def _matches(settings: Settings, wanted: dict[str, Any]) -> bool:
+    return all(settings.get(name) == value for name, value in wanted.items())
+
+
+def _alike(a: Settings, b: Settings, names: Sequence[str]) -> bool:
+    # None means "does not apply"; an env parameter left at its default is absent, not None.
+    return all(a.get(n) == b.get(n) or None in (a.get(n, 0), b.get(n, 0)) for n in names)

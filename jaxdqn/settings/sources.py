@@ -1,0 +1,149 @@
+"""Where settings come from: a preset, a config file and the caller, each read as a Source."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from jaxdqn.errors import InputError, flag, unknown
+from jaxdqn.settings import values
+from jaxdqn.settings.config import CODE_SETTINGS, RUN_SETTINGS, SPECS, Config, kind_of
+
+PRESETS = Path(__file__).parent / "presets"
+DEFAULT_PRESET = "default-study"
+
+Axes = dict[str, list[Any]]
+
+
+@dataclass
+class Source:
+    axes: Axes = field(default_factory=dict)
+    cases: list[Axes] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)  # what cannot be an axis
+
+
+def read_sources(config: Config, objects: dict[str, Any]) -> list[Source]:
+    """The sources of `config`, weakest first. Python objects are filed in `objects` by name."""
+    given = {name: value for name, value in vars(config).items() if value is not None}
+    sources = [_read(given, Path(), objects)]
+    if "config" in given:
+        sources.insert(0, _read_file(Path(sources[0].options["config"])))
+    presets = [source.options["preset"] for source in sources if "preset" in source.options]
+    if not presets and "config" not in given and not names(sources[0], "env"):
+        presets = [DEFAULT_PRESET]
+    if presets:
+        known = sorted(path.stem for path in PRESETS.glob("*.toml"))
+        if presets[-1] not in known:
+            raise unknown("--preset", presets[-1], known)
+        sources.insert(0, _read_file(PRESETS / f"{presets[-1]}.toml"))
+    return sources
+
+
+def names(source: Source, name: str) -> bool:
+    """Whether `source` gives the setting `name`, at the top or in a case."""
+    return any(name in axes for axes in (source.axes, *source.cases))
+
+
+def merge(sources: list[Source]) -> Source:
+    """One source in which each setting comes from the strongest that gives it."""
+    merged = Source()
+    for source in sources:
+        kept = [{k: x for k, x in case.items() if k not in source.axes} for case in merged.cases]
+        merged = Source(
+            merged.axes | source.axes, source.cases or kept, merged.options | source.options
+        )
+    return merged
+
+
+def read_baseline(raw: Any) -> dict[str, Any]:
+    """`lottery=1`, several such words, or a mapping, as checked settings."""
+    if not isinstance(raw, Mapping):
+        words = [str(word) for word in raw] if isinstance(raw, list | tuple) else str(raw).split()
+        raw = dict(word.split("=", 1) if "=" in word else ("shaping", word) for word in words)
+    baseline = {}
+    for key, value in raw.items():
+        name = key.replace("-", "_")
+        if name not in RUN_SETTINGS and not name.startswith("env."):
+            raise unknown("setting in --baseline", key, RUN_SETTINGS)
+        try:
+            baseline[name] = kind_of(name)(name, value)
+        except InputError as error:
+            raise InputError(f"In --baseline, which takes SETTING=VALUE: {error}") from None
+    return baseline
+
+
+def _read_file(path: Path) -> Source:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read --config {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    description = str(table.pop("description", "")).strip()
+    try:
+        if "config" in table:
+            raise InputError("A config file cannot name another --config.")
+        source = _read(table, path.parent, {})
+    except InputError as error:
+        raise InputError(f"In {path}: {error}") from None
+    if description:
+        source.options["description"] = description
+    return source
+
+
+def _read(table: Mapping[str, Any], folder: Path, objects: dict[str, Any]) -> Source:
+    source = Source()
+    for key, raw in table.items():
+        name = key.replace("-", "_")
+        if name not in SPECS:
+            raise unknown("setting", key, SPECS)
+        if name != key and name in table:
+            raise InputError(f"{key} and {name} are the same setting; give one.")
+        if name == "case":
+            source.cases = _read_cases(raw, folder, objects)
+        elif name == "env_param":
+            if not isinstance(raw, Mapping):
+                raise InputError("env_param must map names to values, as { gravity = 0.002 }.")
+            for parameter, given in raw.items():
+                column = f"env.{parameter}"
+                source.axes[column] = values.axis(column, values.parameter, given)
+        elif name == "baseline":
+            source.options[name] = read_baseline(raw)
+        elif name in RUN_SETTINGS:
+            source.axes[name] = values.axis(name, kind_of(name), raw)
+            if name in CODE_SETTINGS:
+                source.axes[name] = [_name(x, folder, objects) for x in source.axes[name]]
+        else:
+            source.options[name] = kind_of(name)(name, raw)
+    return source
+
+
+def _read_cases(raw: Any, folder: Path, objects: dict[str, Any]) -> list[Axes]:
+    if not isinstance(raw, list | tuple) or not all(isinstance(case, Mapping) for case in raw):
+        raise InputError("case must be a list of tables; in TOML, write each as [[case]].")
+    cases = [_read(case, folder, objects) for case in raw]
+    for case in cases:
+        for name in [*case.options, *(["case"] if case.cases else [])]:
+            raise InputError(f"{flag(name)} holds for the whole study and cannot be in a case.")
+    return [case.axes for case in cases]
+
+
+def _name(value: Any, folder: Path, objects: dict[str, Any]) -> str:
+    """The text that stands for a code setting: a path from the working folder, or a label."""
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if isinstance(value, str):
+        source, _ = values.split_reference(value)
+        if not source.endswith(".py"):
+            return value
+        return os.path.normpath(folder / source) + value.removeprefix(source)
+    title = getattr(value, "__name__", type(value).__name__)
+    label, copies = f"python:{title}", 1
+    while objects.setdefault(label, value) is not value:
+        copies += 1
+        label = f"python:{title}#{copies}"
+    return label

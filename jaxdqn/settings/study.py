@@ -1,0 +1,181 @@
+"""A Config resolved into the combinations and seeds to train."""
+
+import itertools
+import math
+import os
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from jaxdqn.errors import InputError, flag
+from jaxdqn.settings import values
+from jaxdqn.settings.baseline import choose_baseline
+from jaxdqn.settings.config import (
+    CODE_SETTINGS,
+    MAX_COMBINATIONS,
+    MAX_RUNS,
+    RUN_SETTINGS,
+    SPECS,
+    Config,
+    Settings,
+)
+from jaxdqn.settings.schedule import Schedule, ceil_div
+from jaxdqn.settings.sources import Axes, Source, merge, names, read_sources
+
+# (env, objects) -> the defaults that the task itself declares: `signal` and `solved_at`
+Declared = Callable[[str, dict[str, Any]], dict[str, Any]]
+
+BUFFER_STEPS = 250  # the default buffer holds at least this many steps of every environment
+
+
+@dataclass(frozen=True)
+class Study:
+    combinations: list[Settings]
+    axes: list[str]  # the settings that the user varied
+    seeds: range
+    baseline: dict[str, Any]
+    options: dict[str, Any]  # out, device, shard, checkpoint_every, description
+    objects: dict[str, Any]  # what the Python API was given in place of file.py:name
+    source: Source
+
+    def to_toml(self, folder: Path) -> str:
+        """A config file for `folder` that repeats the study, with the common defaults pinned."""
+        given = {name for axes in (self.source.axes, *self.source.cases) for name in axes}
+        pinned = {}
+        for name in RUN_SETTINGS:
+            seen = {c[name] for c in self.combinations} - {None}
+            if name not in given and len(seen) == 1:
+                pinned[name] = list(seen)
+        # A value that no combination uses would be refused as having no effect.
+        used = {name for c in self.combinations for name, x in c.items() if x is not None}
+
+        def table(axes: Axes) -> dict[str, Any]:
+            result: dict[str, Any] = {}
+            for name in filter(used.__contains__, axes):
+                items = axes[name]
+                if name in CODE_SETTINGS:
+                    items = [_seen_from(folder, item) for item in items]
+                into = result.setdefault("env_param", {}) if name.startswith("env.") else result
+                into[name.removeprefix("env.")] = items if len(items) > 1 else items[0]
+            return result
+
+        top = {"seeds": len(self.seeds), "first_seed": self.seeds.start}
+        top |= table(self.source.axes | pinned)
+        extra = {
+            "baseline": self.source.options.get("baseline"),
+            "case": [table(case) for case in self.source.cases],
+        }
+        return tomli_w.dumps(top | {key: value for key, value in extra.items() if value})
+
+
+def resolve(config: Config, declared: Declared) -> Study:
+    """Check `config` and expand it. Combinations that train the same thing count once."""
+    objects: dict[str, Any] = {}
+    sources = read_sources(config, objects)
+    source = merge(sources)
+    options = {name: spec.default for name, spec in SPECS.items() if name not in RUN_SETTINGS}
+    options |= source.options
+    grids = [source.axes | case for case in source.cases or [{}]]
+    size = sum(math.prod(map(len, grid.values())) for grid in grids)
+    if size > MAX_COMBINATIONS:
+        raise InputError(f"The grid has {size:,} combinations; the limit is {MAX_COMBINATIONS:,}.")
+
+    unique = {}
+    for grid in grids:
+        for point in itertools.product(*grid.values()):
+            settings = _complete(dict(zip(grid, point, strict=True)), declared, objects)
+            unique[settings.identity] = settings
+    combinations = list(unique.values())
+    _refuse_ignored(sources, combinations)
+    if (runs := len(combinations) * options["seeds"]) > MAX_RUNS:
+        raise InputError(f"--seeds makes {runs:,} runs in all; the limit is {MAX_RUNS:,}.")
+
+    given = {"shaping", *(name for grid in grids for name in grid)}
+    order = [*RUN_SETTINGS, *sorted(given - set(RUN_SETTINGS))]
+    axes = [name for name in order if name in given and _varies(name, combinations)]
+    seeds = range(options["first_seed"], options["first_seed"] + options["seeds"])
+    baseline = choose_baseline(combinations, axes, options["baseline"])
+    return Study(combinations, axes, seeds, baseline, options, objects, source)
+
+
+def _varies(name: str, combinations: list[Settings]) -> bool:
+    seen = {c.get(name) for c in combinations}
+    return len(seen if name.startswith("env.") else seen - {None}) > 1
+
+
+@cache
+def _tuned() -> dict[str, dict[str, Any]]:
+    return tomllib.loads((Path(__file__).parent / "tuned.toml").read_text(encoding="utf-8"))
+
+
+def _complete(given: dict[str, Any], declared: Declared, objects: dict[str, Any]) -> Settings:
+    """Fill one point of the grid with defaults, check it, and blank what has no effect on it."""
+    defaults = {name: spec.default for name, spec in RUN_SETTINGS.items()}
+    defaults |= _tuned().get(given.get("env", defaults["env"]), {})
+    if "coef" in given:
+        defaults["shaping"] = "potential"
+    s = Settings(defaults | given)
+
+    if "steps" not in given and s.num_envs > defaults["num_envs"]:
+        s["steps"] = min(ceil_div(s.steps, defaults["num_envs"]) * s.num_envs, 2_000_000_000)
+    if "buffer_size" not in given:
+        steps_held = max(ceil_div(max(s.buffer_size, s.batch_size), s.num_envs), BUFFER_STEPS)
+        s["buffer_size"] = min(steps_held, 100_000_000 // s.num_envs) * s.num_envs
+    if "evals" not in given:
+        s["evals"] = min(s.evals, Schedule.of(s).rounds)
+    _check(s)
+
+    for name, value in declared(s.env, objects).items():
+        if s[name] is None:
+            s[name] = value
+    for name, spec in RUN_SETTINGS.items():
+        if spec.needs and not spec.needs[1](s[spec.needs[0]]):
+            s[name] = None
+    return s
+
+
+def _check(s: Settings) -> None:
+    schedule = Schedule.of(s)
+    if s.steps <= s.warmup:
+        raise InputError(f"--steps {s.steps} must exceed --warmup {s.warmup}, or nothing is learnt.")
+    if schedule.vector_steps < s.n_step:
+        least = s.n_step * s.num_envs
+        raise InputError(f"--steps must be at least --n-step × --num-envs, which is {least:,}.")
+    if schedule.updates > 2_000_000_000:
+        raise InputError("--steps and --updates-per-step make over 2,000,000,000 updates a run.")
+    if s.evals > schedule.rounds:
+        raise InputError(
+            f"--evals {s.evals} is more than the {schedule.rounds} rounds of steps in a run."
+        )
+    for name in ("batch_size", "num_envs"):
+        if s.buffer_size < s[name]:
+            raise InputError(
+                f"--buffer-size {s.buffer_size} must be at least {flag(name)} {s[name]}."
+            )
+
+
+def _refuse_ignored(sources: list[Source], combinations: list[Settings]) -> None:
+    """Refuse a setting that no combination uses, unless a stronger source switched it off."""
+
+    def strength(name: str) -> int:
+        return max((i for i, source in enumerate(sources) if names(source, name)), default=-1)
+
+    for name, spec in RUN_SETTINGS.items():
+        if spec.needs and strength(name) >= max(strength(spec.needs[0]), 0):  # noqa: SIM102
+            if all(c[name] is None for c in combinations):
+                raise InputError(f"{flag(name)} has no effect without {spec.needs[2]}.")
+
+
+def _seen_from(folder: Path, value: str) -> str:
+    """A reference to a file, made relative to `folder` unless either path is absolute."""
+    source, _ = values.split_reference(value)
+    if not source.endswith(".py"):
+        return value
+    absolute = os.path.isabs(source) or folder.is_absolute()
+    path = os.path.abspath(source) if absolute else os.path.relpath(source, folder)
+    return Path(path).as_posix() + value.removeprefix(source)

@@ -1,0 +1,156 @@
+"""Kinds of value that a setting takes. Each reads text, TOML and Python values alike."""
+
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from jaxdqn.errors import InputError, flag, unknown
+
+Kind = Callable[[str, Any], Any]  # (the setting's name, one raw value) -> a checked value
+
+MAX_RANGE = 100_000
+MAX_WIDTH, MAX_LAYERS = 16_384, 32
+
+
+def _refuse(name: str, wanted: str, raw: Any) -> InputError:
+    return InputError(f"{flag(name)} must be {wanted}, not {raw!r}.")
+
+
+def _as_float(raw: Any) -> float:
+    try:
+        return math.nan if isinstance(raw, bool) else float(raw)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def number(low: float = -1e30, high: float = 1e30, *, above: bool = False) -> Kind:
+    """A finite number from `low` (excluded, if `above`) to `high`."""
+    limits = [f"{'above' if above else 'at least'} {low:g}"] if low > -1e30 else []
+    limits += [f"at most {high:g}"] if high < 1e30 else []
+    wanted = f"a number {' and '.join(limits)}" if limits else "a finite number"
+
+    def read(name: str, raw: Any) -> float:
+        value = _as_float(raw)
+        if not low <= value <= high or (above and value == low):
+            raise _refuse(name, wanted, raw)
+        return value
+
+    return read
+
+
+def whole(low: int, high: int) -> Kind:
+    """A whole number from `low` to `high`; 1e5 and 100_000 count."""
+
+    def read(name: str, raw: Any) -> int:
+        value = _as_float(raw)
+        if not (low <= value <= high and value.is_integer()):
+            raise _refuse(name, f"a whole number from {low:,} to {high:,}", raw)
+        return int(value)
+
+    return read
+
+
+def switch(name: str, raw: Any) -> bool:
+    if str(raw).lower() not in ("true", "false"):
+        raise _refuse(name, "true or false", raw)
+    return str(raw).lower() == "true"
+
+
+def text(name: str, raw: Any) -> str:
+    if not isinstance(raw, str | os.PathLike) or not os.fspath(raw):
+        raise _refuse(name, "a name", raw)
+    return os.fspath(raw)
+
+
+def choice(*options: str) -> Kind:
+    def read(name: str, raw: Any) -> str:
+        if raw not in options:
+            raise unknown(flag(name), raw, options)
+        return raw
+
+    return read
+
+
+def is_reference(value: Any) -> bool:
+    """Whether `value` names the user's code: `file.py`, `file.py:name` or `module:name`."""
+    return isinstance(value, str) and (":" in value or value.endswith(".py"))
+
+
+def split_reference(reference: str) -> tuple[str, str]:
+    """The file or module, and the name in it (empty for a whole file). A drive letter is kept."""
+    if reference.endswith(".py"):
+        return reference, ""
+    source, _, name = reference.rpartition(":")
+    return source, name
+
+
+def code(*options: str) -> Kind:
+    """A name (one of `options`, if any), a reference to the user's code, or the object itself."""
+
+    def read(name: str, raw: Any) -> Any:
+        if isinstance(raw, numbers.Number | Mapping | list | tuple) or raw is None or raw == "":
+            raise _refuse(name, "a name or file.py:name", raw)
+        if not isinstance(raw, str) or is_reference(raw) or not options:
+            return raw
+        return choice(*options)(name, raw)
+
+    return read
+
+
+def widths(name: str, raw: Any) -> str:
+    """Layer widths, as `32x32`."""
+    spelt = str(raw).lower().replace("×", "x")
+    layers = [int(n) for n in spelt.split("x")] if re.fullmatch(r"\d+(x\d+)*", spelt) else []
+    if not 0 < len(layers) <= MAX_LAYERS or not all(0 < n <= MAX_WIDTH for n in layers):
+        wanted = f"up to {MAX_LAYERS} layer widths from 1 to {MAX_WIDTH:,}, written as 32x32"
+        raise _refuse(name, wanted, raw)
+    return "x".join(map(str, layers))
+
+
+def scale(name: str, raw: Any) -> float | str:
+    return raw if raw == "auto" else number(0, above=True)(name, raw)
+
+
+def parameter(name: str, raw: Any) -> float | bool:
+    """A parameter of an env. Whether it must be whole is known only once the env is loaded."""
+    return switch(name, raw) if str(raw).lower() in ("true", "false") else number()(name, raw)
+
+
+def share(name: str, raw: Any) -> tuple[int, int]:
+    """`I/N`, as (I, N)."""
+    match = re.fullmatch(r"(\d+)/(\d+)", str(raw))
+    if not match or int(match[1]) >= int(match[2]):
+        raise _refuse(name, "I/N with I from 0 to N-1", raw)
+    return int(match[1]), int(match[2])
+
+
+def _expand(name: str, raw: Any) -> list[Any]:
+    """`log:1:1000:20` and `lin:0:1:5` as their values, to six digits; anything else as itself."""
+    if not (isinstance(raw, str) and re.match(r"(log|lin):[-+.\d]", raw)):
+        return [raw]
+    spacing, *parts = raw.split(":")
+    first, last, count = map(_as_float, parts) if len(parts) == 3 else [math.nan] * 3
+    ends = all(math.isfinite(end) and (spacing == "lin" or end > 0) for end in (first, last))
+    if not (ends and 2 <= count <= MAX_RANGE and count.is_integer()):
+        wanted = f"lin:FIRST:LAST:COUNT, or log: with ends above 0, of 2 to {MAX_RANGE:,} values"
+        raise _refuse(name, wanted, raw)
+    shares = [i / (count - 1) for i in range(int(count))]
+    if spacing == "log":
+        return [float(f"{first * (last / first) ** s:.6g}") for s in shares]
+    return [float(f"{first * (1 - s) + last * s:.6g}") for s in shares]
+
+
+def axis(name: str, kind: Kind, raw: Any) -> list[Any]:
+    """The checked values of a setting that was given one value or several."""
+    if hasattr(raw, "tolist"):  # a NumPy or JAX array
+        raw = raw.tolist()
+    several = isinstance(raw, Iterable) and not isinstance(raw, str | Mapping | type)
+    items = list(raw) if several else [raw]
+    if not items:
+        raise InputError(f"{flag(name)} was given an empty list.")
+    if kind is widths and len(items) > 1 and not any(isinstance(item, str) for item in items):
+        raise _refuse(name, 'written as "32x32", or as a list of such texts for an axis', raw)
+    return [kind(name, value) for item in items for value in _expand(name, item)]
