@@ -1,0 +1,59 @@
+"""Train thousands of DQN agents at once in JAX, and learn what helped.
+
+Names are imported on first use, so importing the package neither loads nor configures JAX.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxdqn.api import check_env, make_trainer, run, run_audit
+    from jaxdqn.device.hyper import Hyper
+    from jaxdqn.device.shaping import Transition
+    from jaxdqn.device.train import Trainer
+    from jaxdqn.errors import InputError, StorageError
+    from jaxdqn.host.policy import Policy
+    from jaxdqn.host.results import Results, load
+    from jaxdqn.settings.config import Config
+    from jaxdqn.views import plots
+
+__all__ = [
+    "Config",
+    "Hyper",
+    "InputError",
+    "Policy",
+    "Results",
+    "StorageError",
+    "Trainer",
+    "Transition",
+    "check_env",
+    "load",
+    "make_trainer",
+    "plots",
+    "run",
+    "run_audit",
+]
+
+_HOMES = {
+    "api": ("check_env", "make_trainer", "run", "run_audit"),
+    "device.hyper": ("Hyper",),
+    "device.shaping": ("Transition",),
+    "device.train": ("Trainer",),
+    "errors": ("InputError", "StorageError"),
+    "host.policy": ("Policy",),
+    "host.results": ("Results", "load"),
+    "settings.config": ("Config",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module("jaxdqn.views.plots")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"jaxdqn.{home}"), name)
+    raise AttributeError(f"module 'jaxdqn' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

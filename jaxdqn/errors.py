@@ -1,4 +1,4 @@
-"""The error that bad input raises, and the wording it shares."""
+"""The errors that users meet, and the wording they share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class InputError(ValueError):
     """A setting, file or folder that cannot be used. The message names the cause."""
+
+
+class StorageError(OSError):
+    """A file could not be written. Whatever was stored before is intact."""
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> InputError:

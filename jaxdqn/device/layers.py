@@ -25,9 +25,15 @@ def _cpu_gradients(kernel: jax.Array, x: jax.Array, g: jax.Array) -> tuple[jax.A
         d_kernel = jnp.stack([x @ row for row in g])
     else:
         d_kernel = g @ x.T
-    # A transpose folded into the product would take XLA off its fast kernel.
-    transposed = kernel.T if len(g) <= THIN else jax.lax.optimization_barrier(kernel.T)
-    return d_kernel, g @ jnp.ones(g.shape[1], g.dtype), transposed @ g
+    # Transpose the smaller operand, and apart: folded into the product, it forces a slow kernel.
+    apart = jax.lax.optimization_barrier
+    if len(g) <= THIN:
+        d_x = kernel.T @ g
+    elif kernel.size <= g.size + x.size:
+        d_x = apart(kernel.T) @ g
+    else:
+        d_x = apart(apart(g.T) @ kernel).T
+    return d_kernel, g @ jnp.ones(g.shape[1], g.dtype), d_x
 
 
 def _gradients(kernel: jax.Array, x: jax.Array, g: jax.Array) -> tuple[jax.Array, ...]:

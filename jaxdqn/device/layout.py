@@ -9,12 +9,19 @@ from jaxdqn.device.problem import Problem
 from jaxdqn.device.replay.best import best, rank_places
 from jaxdqn.device.replay.prioritized import prioritized
 from jaxdqn.device.replay.uniform import Scheme, uniform
+from jaxdqn.device.task import Task
 from jaxdqn.settings.schedule import Schedule, ceil_div
 
 MAX_BLOCK = 250  # rounds
 BLOCK_WORDS = 2**15  # drawn ahead for a block, which bounds scratch memory
 BLOCK_WORK = 10**9  # weights × samples in a block, so that the host is heard within a second
 MIN_SYNC_ROUNDS = 8  # with syncs closer than this, ending a block costs more than it saves
+
+
+def start_words(task: Task) -> int:
+    """The numbers in one environment's state and observation."""
+    start = jax.eval_shape(lambda: task.reset(jax.random.key(0), task.params))
+    return sum(leaf.size for leaf in jax.tree.leaves(start))
 
 
 class Layout(NamedTuple):
@@ -31,8 +38,7 @@ class Layout(NamedTuple):
             sync_rounds = 0
 
         round_steps = schedule.round_steps * s.num_envs
-        start = jax.eval_shape(lambda: task.reset(jax.random.key(0), task.params))
-        words = round_steps * (5 + sum(leaf.size for leaf in jax.tree.leaves(start)))
+        words = round_steps * (5 + start_words(task))
         work = problem.network.size * (schedule.round_updates * s.batch_size + round_steps)
         block = max(1, min(MAX_BLOCK, BLOCK_WORDS // words, BLOCK_WORK // work))
         span = min(sync_rounds or schedule.rounds, ceil_div(schedule.rounds, s.evals))

@@ -28,6 +28,7 @@ class Task:
     num_actions: int
     max_steps: int
     own_state: Callable[[Any], Any] = lambda state: state  # what the user's functions see
+    observe: Callable[[Any, Any], Any] | None = None  # where a state alone fixes the observation
     obs_shape: tuple[int, ...] = ()  # of a raw observation; set by `for_training`
     obs_range: Any = None  # (low, high)
     signals: Mapping[str, Signal] = field(default_factory=dict)

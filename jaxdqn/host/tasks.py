@@ -115,6 +115,7 @@ def _from_functions(name: str, env: Any, values: dict[str, Any], observation: st
         params,
         env.NUM_ACTIONS,
         params.max_steps,
+        observe=observe,
         obs_range=getattr(env, "OBS_RANGE", None) if observation == "default" else None,
         optimal_return=getattr(env, "OPTIMAL_RETURN", None) if unchanged else None,
         state_ranges=getattr(env, "STATE_RANGES", None),

@@ -205,6 +205,11 @@ class Settings(dict[str, Any]):
         return {k.removeprefix("env."): x for k, x in self.items() if k.startswith("env.")}
 
     @property
+    def task_label(self) -> str:
+        """The env and the parameters set on it."""
+        return " ".join([self.env, *(f"{k}={spell(x)}" for k, x in sorted(self.env_params.items()))])
+
+    @property
     def identity(self) -> frozenset[tuple[str, Any]]:
         """Equal for combinations that train the same thing."""
         return frozenset(self.items())

@@ -49,6 +49,10 @@ class Schedule:
         """The rounds completed at each evaluation; the last is the end of the run."""
         return [ceil_div(k * self.rounds, self.evals) for k in range(1, self.evals + 1)]
 
+    @property
+    def eval_steps(self) -> list[int]:
+        return [self.env_steps(rounds) for rounds in self.eval_rounds]
+
     def env_steps(self, rounds: int) -> int:
         """Transitions collected in the first `rounds` rounds."""
         return min(rounds * self.round_steps, self.vector_steps) * self.num_envs

@@ -1,0 +1,71 @@
+"""The public functions. Each takes a Config, its fields as keywords, or both."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from jaxdqn.device.train import Trainer
+from jaxdqn.errors import InputError, unknown
+from jaxdqn.host.auditor import Audit
+from jaxdqn.host.builder import prepare
+from jaxdqn.host.results import Results
+from jaxdqn.settings.config import SPECS, Config
+from jaxdqn.store.files import Table
+from jaxdqn.sweeping import Sweep
+from jaxdqn.views.console import Screen
+
+
+def _config(base: Config | None, settings: dict[str, Any]) -> Config:
+    if not isinstance(base, Config | None):
+        raise InputError(f"Expected a jaxdqn.Config or keywords, not {type(base).__name__}.")
+    for name in settings.keys() - SPECS.keys():
+        raise unknown("setting", name, SPECS)
+    return replace(base or Config(), **settings)
+
+
+def run(
+    base: Config | None = None,
+    /,
+    callback: Callable[[Table], Any] | None = None,
+    *,
+    quiet: bool = False,
+    **settings: Any,
+) -> Results:
+    """Do all that `python -m jaxdqn.sweep` does, and return the results.
+
+    After each chunk, `callback` receives the new evaluations as rows of `Results.curves()`. It is
+    called in the caller's thread. If it raises, the sweep stops and can be resumed.
+    """
+    return Sweep(_config(base, settings), Screen(quiet)).run(callback)
+
+
+def run_audit(
+    base: Config | None = None, /, *, points: int | None = None, quiet: bool = False, **settings: Any
+) -> Audit:
+    """Do all that `python -m jaxdqn.audit` does. `points` is a side of the finer grid."""
+    from jaxdqn.auditing import audit  # matplotlib is slow to import
+
+    return audit(_config(base, settings), points, Screen(quiet))
+
+
+def make_trainer(base: Config | None = None, /, **settings: Any) -> Trainer:
+    """Pure functions for one run of one combination, by default unshaped MountainCar.
+
+    Vary traced settings through `trainer.hyper._replace(...)`.
+    """
+    config = _config(base, settings)
+    if config.env is None and config.preset is None and config.config is None:
+        config = replace(config, env=SPECS["env"].default)
+    study, builder = prepare(config)
+    if len(study.combinations) > 1:
+        raise InputError(
+            f"make_trainer takes one combination, and {', '.join(study.axes)} has several values; "
+            "vary traced settings through `hyper`."
+        )
+    (only,) = study.combinations
+    return Trainer(builder.problem(only), builder.hyper(only))
+
+
+def check_env(env: Any) -> None:
+    """Raise an InputError that names what is wrong with a task, if anything is."""
+    make_trainer(env=env)

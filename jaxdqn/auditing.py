@@ -1,0 +1,60 @@
+"""An audit from start to end: check it, solve it, print it and store it."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from jaxdqn.errors import InputError
+from jaxdqn.host import auditor
+from jaxdqn.host.builder import prepare
+from jaxdqn.host.machine import Machine, jax_settings
+from jaxdqn.host.results import Results
+from jaxdqn.settings.config import Config, Settings
+from jaxdqn.store import audits, files, folder, manifest
+from jaxdqn.views import audit_plots, page, style
+from jaxdqn.views.console import Screen
+
+
+def audit(config: Config, points: int | None, screen: Screen) -> auditor.Audit:
+    study, builder = prepare(config)
+    with jax_settings(Machine.find(study.options["device"])):
+        points = auditor.check(study.combinations, builder, points)
+        out = Path(study.options["out"] or folder.fresh("audit-")).expanduser()
+        with folder.exclusive(out):
+            _require_no_loss(out, study.combinations)
+        first = study.combinations[0]
+        screen.say(f"Solving {first.task_label} at γ {first.gamma:g} by value iteration.")
+        found = replace(auditor.audit(study.combinations, builder, points), folder=out)
+
+    with folder.exclusive(out):
+        files.write_csv(out / audits.TABLE, found.table)
+        regret = style.figure(partial(audit_plots.regret, found))
+        files.write_bytes(out / audits.REGRET, style.render(regret))
+        if found.maps is not None:
+            files.write_bytes(out / audits.POLICIES, style.render(audit_plots.policies(found)))
+        if (out / manifest.NAME).exists():
+            page.write(Results(out))
+    screen.table(
+        ["shaping", "true return", "regret", "numerical error", "verdict"],
+        (
+            [audits.label(row), *(f"{row[k]:.2f}" for k in ("true_return", "regret", "error"))]
+            + [row["verdict"]]
+            for row in files.as_rows(found.table)
+        ),
+    )
+    screen.say("The error comes from grids of {} and {} points a side.".format(*found.points))
+    screen.say(f"Saved: {out / audits.TABLE}")
+    return found
+
+
+def _require_no_loss(out: Path, combinations: list[Settings]) -> None:
+    """An audit replaces an earlier one only if it covers all of its rows."""
+    first = combinations[0]
+    covered = {"none", *map(audits.label, combinations)}
+    for row in audits.read(out):
+        same_task = (row["env"], row["gamma"]) == (first.task_label, first.gamma)
+        if not same_task or audits.label(row) not in covered:
+            raise InputError(
+                f"{out} holds a different audit ({audits.label(row)}, {row['env']}, "
+                f"γ {row['gamma']:g}). Use another --out, or delete {audits.TABLE}."
+            )

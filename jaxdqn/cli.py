@@ -1,0 +1,106 @@
+"""What the commands share: flags made from Config, and exit statuses."""
+
+import argparse
+import io
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
+
+from jaxdqn.errors import InputError, StorageError, flag, unknown
+from jaxdqn.settings.config import RUN_SETTINGS, SPECS, Config, spell
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which unwinds as Ctrl-C does."""
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a mistake in one sentence."""
+
+    def __init__(self, command: str, usage: str, description: str | None) -> None:
+        super().__init__(
+            prog=f"python -m jaxdqn.{command}",
+            usage=f"%(prog)s {usage}",
+            description=description,
+            allow_abbrev=False,
+            formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, 2, 28),
+        )
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # -1e3 too, as from Python 3.14
+        self.sections: dict[str, Any] = {}
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}.")
+
+    def section(self, title: str) -> Any:
+        if title not in self.sections:
+            self.sections[title] = self.add_argument_group(title)
+        return self.sections[title]
+
+    def add_settings(self, names: Iterable[str]) -> None:
+        for name in names:
+            spec, options = SPECS[name], {}
+            if name in (*RUN_SETTINGS, "env_param", "baseline"):
+                options = {"nargs": "*" if type(spec.default) is bool else "+", "action": "extend"}
+            default = "" if spec.default is None else f" (default: {spell(spec.default)})"
+            kind = {bool: "BOOL", int: "N", float: "X"}.get(type(spec.default), "TEXT")
+            self.section(spec.section).add_argument(
+                flag(name), help=spec.help + default, metavar=kind, **options
+            )
+
+    def read(self, argv: Sequence[str]) -> argparse.Namespace:
+        arguments, extra = self.parse_known_args(argv)
+        if extra and extra[0].startswith("-"):
+            known = re.findall(r"(?m)^  (--[a-z-]+)", self.format_help())
+            raise unknown("flag", extra[0].split("=")[0], known)
+        if extra:
+            raise InputError(f"Unexpected {extra[0]!r}: the flag before it takes only one value.")
+        return arguments
+
+
+def config_from(arguments: argparse.Namespace) -> Config:
+    given = {k: x for k, x in vars(arguments).items() if k in SPECS and x is not None}
+    given = {name: True if value == [] else value for name, value in given.items()}
+    if "env_param" in given:
+        given["env_param"] = _env_params(given["env_param"])
+    return Config(**given)
+
+
+def _env_params(words: list[str]) -> dict[str, list[str]]:
+    """`gravity=1,2 force=3`; spaces may stand for `=` and `,`."""
+    found: dict[str, list[str]] = {}
+    values = None
+    for word in words:
+        name, equals, rest = word.partition("=")
+        if equals or (word.isidentifier() and word.lower() not in ("true", "false") and values != []):
+            values = found.setdefault(name, [])
+        elif values is None:
+            raise InputError(f"--env-param takes NAME=VALUE, not {word!r}.")
+        else:
+            rest = word
+        values += [value for value in rest.split(",") if value]
+    return found
+
+
+def execute(main: Callable[[Sequence[str]], None]) -> NoReturn:
+    """Run a command: 2 for bad input, 1 for a failed write, 130 on Ctrl-C, 143 on SIGTERM."""
+
+    def terminate(number: int, frame: Any) -> None:
+        raise Terminated
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # also where the shell ignores it
+    signal.signal(signal.SIGTERM, terminate)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # γ and ε, on a console that lacks them
+    try:
+        main(sys.argv[1:])
+    except (InputError, StorageError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt as stop:
+        print("Stopped.", *getattr(stop, "__notes__", []), file=sys.stderr, flush=True)
+        sys.stdout.flush()
+        os._exit(143 if isinstance(stop, Terminated) else 130)  # without waiting for a compiler
+    sys.exit(0)

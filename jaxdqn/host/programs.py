@@ -1,0 +1,66 @@
+"""A trainer's functions, compiled for a batch of runs on one device."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxdqn.host.machine import Machine
+from jaxdqn.host.plan import Group
+
+
+class Programs(NamedTuple):
+    """Every argument and result has a leading axis of runs."""
+
+    init: Any  # (seeds, hyper) -> state
+    advance: Any  # (state, hyper, until) -> state
+    finish: Any  # (state, hyper) -> outcome
+
+
+def over_runs(function: Callable[..., Any], batched: bool) -> Callable[..., Any]:
+    """`vmap`; or, for a single run, the plain function, whose branches really skip work."""
+    if batched:
+        return jax.vmap(function)
+
+    def single(*args: Any) -> Any:
+        return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], args)))
+
+    return single
+
+
+def lower(group: Group, machine: Machine, sharding: Any) -> Programs:
+    trainer = group.trainer
+
+    def init(seed: jax.Array, hyper: Any) -> Any:
+        return trainer.init(jax.random.key(seed, impl="threefry2x32"), hyper)
+
+    def one(function: Callable[..., Any], *args: Any, donate: tuple[int, ...] = ()) -> Any:
+        shapes = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((group.width, *x.shape), x.dtype, sharding=sharding), args
+        )
+        batch = over_runs(function, machine.batched)
+        return jax.jit(batch, donate_argnums=donate, out_shardings=sharding).lower(*shapes)
+
+    return Programs(
+        one(init, np.uint32(0), trainer.hyper),
+        one(trainer.advance, group.state, trainer.hyper, np.int32(0), donate=(0,)),
+        one(trainer.finish, group.state, trainer.hyper),
+    )
+
+
+def compile_group(group: Group, machine: Machine) -> dict[Any, Programs]:
+    """The programs of each device that the group uses, compiled side by side."""
+    pool = ThreadPoolExecutor(len(machine.workers) + 1)
+    try:
+        jobs = {
+            device: [
+                pool.submit(lowered.compile, machine.compiler_options)
+                for lowered in lower(group, machine, jax.sharding.SingleDeviceSharding(device))
+            ]
+            for device in dict.fromkeys(machine.workers[: group.workers])
+        }
+        return {device: Programs(*(job.result() for job in own)) for device, own in jobs.items()}
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the compiler

@@ -1,0 +1,74 @@
+"""Build a results folder's report again, with figures for a paper or pictures of single runs.
+
+  python -m jaxdqn.report runs/coef
+  python -m jaxdqn.report runs/coef --figures pdf
+  python -m jaxdqn.report runs/coef --run 0 12
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jaxdqn import cli
+from jaxdqn.settings.baseline import choose_baseline
+from jaxdqn.settings.sources import read_baseline
+
+if TYPE_CHECKING:
+    from jaxdqn.host.results import Results
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = cli.Parser("report", "FOLDER [flags]", __doc__)
+    add = parser.add_argument
+    add("folder", type=Path, metavar="FOLDER", help="a results folder, finished or not")
+    add("--figures", choices=("pdf", "svg", "png"), help="also write each figure to figures/")
+    add("--run", type=int, nargs="+", default=[], metavar="N", help="draw these runs, in run-N/")
+    add("--baseline", nargs="+", metavar="SETTING=VALUE", help="compare with this instead")
+    add("--trust", action="store_true", help="let --run import the code that the folder names")
+    arguments = parser.read(argv)
+
+    from jaxdqn.host.results import Results
+    from jaxdqn.store import files
+    from jaxdqn.views import page, style
+    from jaxdqn.views.console import Screen
+
+    results, screen = Results(arguments.folder, arguments.trust), Screen()
+    if arguments.baseline:
+        manifest, asked = results.manifest, read_baseline(arguments.baseline)
+        baseline = choose_baseline(manifest.combinations, manifest.axes, asked)
+        results.manifest = replace(manifest, baseline=baseline)
+    for run in arguments.run:
+        results.builder(results.settings(run))  # refuse before anything is written
+    screen.say(results.status)
+    page.write(results)
+    screen.closing(results)
+    if format := arguments.figures:
+        for name, figure in page.figures(results).items():
+            path = results.folder / "figures" / f"{name}.{format}"
+            files.write_bytes(path, style.render(figure, format))
+        screen.say(f"Figures: {results.folder / 'figures'}")
+    for run in arguments.run:
+        for name, data in _pictures(results, run, format or "png").items():
+            files.write_bytes(results.folder / f"run-{run}" / name, data)
+        screen.say(f"Pictures of run {run}: {results.folder / f'run-{run}'}")
+
+
+def _pictures(results: "Results", run: int, format: str) -> dict[str, bytes]:
+    from jaxdqn.host.playback import Player
+    from jaxdqn.views import animation, plots, style
+
+    drawings = {
+        "evaluations": partial(plots.evaluations, results, run),
+        "episode": partial(plots.episode, results, run),
+        "policy": partial(plots.policy_map, results, run),
+        "value": partial(plots.policy_map, results, run, value=True),
+    }
+    made = {f"{k}.{format}": style.render(style.figure(f), format) for k, f in drawings.items()}
+    player = Player(results, run)
+    return made | {"playing.gif": animation.playing(player), "stages.gif": animation.stages(player)}
+
+
+if __name__ == "__main__":
+    cli.execute(main)

@@ -1,0 +1,1 @@
+"""The results folder on disk. Nothing here imports JAX or runs code that a folder names."""

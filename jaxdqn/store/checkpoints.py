@@ -1,0 +1,73 @@
+"""Runs in flight, saved in checkpoints/: a file for each batch."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from jaxdqn.store import files
+
+
+class Checkpoints:
+    """A checkpoint only saves time: the runs of a damaged one start again, with the same result."""
+
+    def __init__(self, folder: Path, wanted: Iterable[int], say: Callable[[str], None]) -> None:
+        self.folder, self.say = folder / "checkpoints", say
+        self.latest: dict[int, tuple[Path, int]] = {}  # each run's furthest file, and its round
+        self._needed_by: dict[Path, set[int]] = {}
+        self._lock = Lock()
+        wanted = set(wanted)
+        for path in sorted(self.folder.glob("[0-9]*.npz")):
+            try:
+                with files.open_arrays(path) as saved:
+                    runs, round = set(saved["runs"].tolist()), int(saved["round"])
+            except FileNotFoundError:  # another shard has just finished with it
+                continue
+            except files.DAMAGE as error:
+                self._discard(path, error)
+                continue
+            self._needed_by[path] = runs
+            for run in runs & wanted:
+                if run not in self.latest or round > self.latest[run][1]:
+                    self.latest[run] = (path, round)
+
+    def save(self, runs: Sequence[int], round: int, leaves: Sequence[np.ndarray]) -> None:
+        path = self.folder / f"{runs[0]:07}-{len(runs)}.npz"
+        arrays = {f"leaf_{i}": leaf[: len(runs)] for i, leaf in enumerate(leaves)}
+        files.write_arrays(path, {"runs": np.array(runs), "round": round, **arrays})
+        with self._lock:
+            self._needed_by[path] = set(runs)
+
+    def restore(self, runs: Sequence[int], like: Sequence[Any]) -> list[np.ndarray] | None:
+        """The saved arrays of `runs`, which share a file, shaped as `like`; None if none."""
+        if runs[0] not in self.latest:
+            return None
+        path, _ = self.latest[runs[0]]
+        try:
+            with files.open_arrays(path) as saved:
+                row_of = {run: row for row, run in enumerate(saved["runs"].tolist())}
+                rows = [row_of[run] for run in runs]
+                leaves = [saved[f"leaf_{i}"][rows] for i in range(len(like))]
+            if [(x.shape, x.dtype) for x in leaves] != [(x.shape, x.dtype) for x in like]:
+                raise ValueError("its arrays do not fit these runs")
+        except files.DAMAGE as error:
+            self._discard(path, error)
+            return None
+        return leaves
+
+    def release(self, stored: Iterable[int]) -> None:
+        """Delete the checkpoints whose runs are now all stored."""
+        stored = set(stored)
+        with self._lock:
+            for path, runs in list(self._needed_by.items()):
+                runs -= stored
+                if not runs:
+                    del self._needed_by[path]
+                    path.unlink(missing_ok=True)
+
+    def _discard(self, path: Path, error: Exception) -> None:
+        self.say(f"The checkpoint {path} is damaged ({error}); its runs start again.")
+        with files.storing(path):
+            path.unlink(missing_ok=True)

@@ -1,0 +1,128 @@
+"""manifest.json: which study a folder holds, and how that study may grow."""
+
+import json
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from jaxdqn.errors import InputError, flag
+from jaxdqn.settings.config import MAX_RUNS, RUN_SETTINGS, Settings, spell
+from jaxdqn.store import files
+
+FORMAT = 1
+NAME = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    command: str
+    combinations: list[Settings]
+    tasks: list[dict[str, Any]]  # for each combination: obs_shape, num_actions, optimal_return
+    axes: list[str]
+    baseline: dict[str, Any]
+    blocks: list[list[int]]  # [combination, first seed, seeds], in the order of the runs' numbers
+    code: dict[str, dict[str, str]]  # fingerprints of the user's code
+    versions: dict[str, str]
+    device: str
+    timing: dict[str, float] = field(default_factory=dict)
+
+    def runs(self) -> list[tuple[int, int]]:
+        """The combination and the seed of each run."""
+        return [(c, first + i) for c, first, count in self.blocks for i in range(count)]
+
+    def write(self, folder: Path) -> None:
+        first = self.combinations[0]
+        common = {
+            name: value
+            for name, value in first.items()
+            if all(name in c and c[name] == value for c in self.combinations)
+        }
+        varied = [{k: x for k, x in c.items() if k not in common} for c in self.combinations]
+        content = {"format": FORMAT, "settings": common} | vars(self) | {"combinations": varied}
+        files.write_bytes(folder / NAME, json.dumps(content, indent=1).encode())
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        path = folder / NAME
+        if not path.is_file():
+            raise InputError(f"{folder} is not a results folder: it has no {NAME}.")
+        try:
+            content = json.loads(path.read_text(encoding="utf-8-sig"))
+            if (version := content.pop("format")) > FORMAT:
+                raise InputError(
+                    f"{folder} has format {version}, newer than the {FORMAT} that this jaxdqn "
+                    "reads; upgrade jaxdqn."
+                )
+            common = content.pop("settings")
+            merged = [common | varied for varied in content["combinations"]]
+            content["combinations"] = [Settings({k: c[k] for k in RUN_SETTINGS} | c) for c in merged]
+            manifest = cls(**content)
+            known = range(len(merged))
+            if len(manifest.tasks) != len(merged) or not manifest.blocks:
+                raise ValueError("its lists disagree")
+            if not all(c in known and 0 < count <= MAX_RUNS for c, _, count in manifest.blocks):
+                raise ValueError("it lists impossible runs")
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is damaged ({type(error).__name__}: {error}).") from None
+        return manifest
+
+    def grown_to(self, new: "Manifest", folder: Path) -> "Manifest":
+        """`new`, with the runs already here keeping their numbers. It must contain them all."""
+
+        def refuse(difference: str) -> InputError:
+            return InputError(f"{folder} holds a different study: {difference}. Use another --out.")
+
+        place = {c.identity: i for i, c in enumerate(new.combinations)}
+        for old in self.combinations:
+            if old.identity not in place:
+                raise refuse(_difference(old, new.combinations))
+        if changed := changed_code(self.code, new.code):
+            raise refuse(f"the code of {changed} has changed")
+
+        _, first, count = new.blocks[0]
+        low, high = min(b[1] for b in self.blocks), max(b[1] + b[2] for b in self.blocks)
+        if low < first or high > first + count:
+            raise refuse(
+                f"it has seeds {low} to {high - 1}, and --seeds and --first-seed give only "
+                f"{first} to {first + count - 1}"
+            )
+
+        order = [place.pop(c.identity) for c in self.combinations] + list(place.values())
+        before_and_after = [(first, low - first), (high, first + count - high)]
+        more = [
+            [c, *seeds]
+            for c in range(len(order))
+            for seeds in (before_and_after if c < len(self.combinations) else [(first, count)])
+            if seeds[1]
+        ]
+        return replace(
+            new,
+            combinations=[new.combinations[i] for i in order],
+            tasks=[new.tasks[i] for i in order],
+            blocks=self.blocks + more,
+            timing=self.timing,
+        )
+
+
+def changed_code(before: dict[str, Any], now: dict[str, Any]) -> str | None:
+    """The first name whose fingerprints differ, among those in both."""
+    for name in sorted(before.keys() & now.keys()):
+        comparable = "computation" if before[name]["jax"] == now[name]["jax"] else "source"
+        if before[name][comparable] != now[name][comparable]:
+            return name
+    return None
+
+
+def _difference(old: Settings, combinations: list[Settings]) -> str:
+    """How `old` differs from the nearest of `combinations`."""
+    nearest = min(combinations, key=lambda c: len(c.identity ^ old.identity))
+    names = [name for name in old | nearest if old.get(name) != nearest.get(name)]
+    applying = [name for name in names if None not in (old.get(name), nearest.get(name))]
+    names = ["env"] if "env" in names else applying or names
+
+    def words(settings: Settings) -> str:
+        return ", ".join(f"{flag(name)} {spell(settings.get(name)) or 'unset'}" for name in names)
+
+    return f"it has runs with {words(old)}, where this study has {words(nearest)}"

@@ -1,0 +1,69 @@
+"""Train a grid of settings × seeds, and say what won.
+
+  python -m jaxdqn.sweep
+  python -m jaxdqn.sweep --env mountain_car --shaping none potential --coef 30 100 --seeds 16
+  python -m jaxdqn.sweep --env CartPole-v1 --lr log:1e-4:1e-2:5 --double true false
+  python -m jaxdqn.sweep --config study.toml --out runs/study
+
+A setting given several values, or a range (lin:FIRST:LAST:COUNT or log:...), is an axis.
+Flags override a config file, which overrides a preset, which overrides the defaults.
+The defaults below are the general ones: the built-in tasks, CartPole-v1 and Acrobot-v1
+have tuned ones, which --dry-run shows.
+"""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jaxdqn import cli
+from jaxdqn.settings.config import SPECS
+from jaxdqn.settings.study import resolve
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = cli.Parser("sweep", "[flags]", __doc__)
+    parser.add_settings(name for name in SPECS if name != "case")
+    running = parser.section("running")
+    running.add_argument(
+        "--coordinator",
+        metavar="HOST:PORT",
+        help="with --shard: meet the other processes through jax.distributed at this address",
+    )
+    running.add_argument(
+        "--dry-run", action="store_true", help="print the runs, groups, memory and disk, and stop"
+    )
+    arguments = parser.read(argv)
+    config = cli.config_from(arguments)
+    options = resolve(config, declared=lambda *_: {}).options  # most mistakes, before JAX loads
+    if options["device"] == "cpu":
+        os.environ["JAX_PLATFORMS"] = "cpu"  # leave any GPU's memory alone
+
+    from jaxdqn.host import cluster
+    from jaxdqn.sweeping import Sweep
+    from jaxdqn.views.console import Screen
+
+    if arguments.coordinator or (options["shard"] is None and cluster.launched()):
+        config = replace(config, shard="{}/{}".format(*cluster.join(arguments.coordinator, options)))
+    sweep = Sweep(config, Screen())
+    if arguments.dry_run:
+        sweep.print_plan()
+        return
+    command = ["python", "-m", "jaxdqn.sweep", *argv]
+    try:
+        sweep.run(command=shlex.join(_without_share(command)))
+    except KeyboardInterrupt as stop:
+        where = ["--out", str(sweep.folder)] if sweep.folder and not options["out"] else []
+        stop.add_note(f"Finished runs are stored. To resume:\n  {shlex.join(command + where)}")
+        raise
+
+
+def _without_share(command: list[str]) -> list[str]:
+    """The command for the whole study, from that of one process."""
+    own = ("--shard", "--coordinator")
+    pairs = zip(["", *command], command, strict=False)
+    return [word for before, word in pairs if before not in own and not word.startswith(own)]
+
+
+if __name__ == "__main__":
+    cli.execute(main)

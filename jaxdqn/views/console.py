@@ -1,0 +1,127 @@
+"""The terminal: the grid before training, progress during it, and the tables after it."""
+
+import sys
+import time
+from collections.abc import Iterable
+from datetime import timedelta
+from types import TracebackType
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from rich.table import Table
+
+from jaxdqn.host import stats
+from jaxdqn.host.results import Results
+from jaxdqn.settings.config import spell
+from jaxdqn.settings.measures import JUDGED
+from jaxdqn.settings.study import Study
+from jaxdqn.views import verdicts
+
+MAX_ROWS = 24
+LINE_SECONDS = 5.0
+SHORT = {stats.UNCLEAR: "not distinguishable", stats.TOO_FEW: "no verdict", stats.NO_DATA: "no verdict"}
+
+
+class Screen:
+    def __init__(self, quiet: bool = False) -> None:
+        # No markup: names from the user stay text.
+        width = None if sys.stdout.isatty() else 200
+        self.console = Console(quiet=quiet, markup=False, highlight=False, emoji=False, width=width)
+
+    def say(self, text: str) -> None:
+        self.console.print(text, soft_wrap=True)
+
+    def table(self, headers: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for header in headers:
+            table.add_column(header, overflow="fold")
+        for row in rows:
+            table.add_row(*row)
+        self.console.print(table)
+
+    def grid(self, study: Study) -> None:
+        if description := study.options.get("description"):
+            self.say(description)
+        combinations, seeds = study.combinations, study.seeds
+        self.say(
+            f"{len(combinations):,} × {len(seeds):,} = {len(combinations) * len(seeds):,} runs: "
+            f"seeds {seeds[0]} to {seeds[-1]} of"
+        )
+        for settings in combinations[:MAX_ROWS]:
+            self.say(f"  {settings.label(study.axes)}")
+        if len(combinations) > MAX_ROWS:
+            self.say(f"  and {len(combinations) - MAX_ROWS:,} more")
+        common = []
+        for name in combinations[0]:
+            values = {c.get(name) for c in combinations} - {None}
+            if len(values) == 1 and name not in study.axes:
+                common.append(f"{name}={spell(values.pop())}")
+        self.console.print("with " + " ".join(common), width=100, style="dim")
+
+    def closing(self, results: Results) -> None:
+        rows = verdicts.ranking(results)
+        shown = rows[:MAX_ROWS] + [row for row in rows[MAX_ROWS:] if row["is_baseline"]][:1]
+
+        def cell(row: dict[str, Any], measure: str) -> str:
+            if test := row["against"].get(measure):
+                verdict = SHORT.get(test["verdict"], test["verdict"])
+                return f"{row[measure]}\n{verdict}: {test['text']}"
+            return row[measure] + ("\nbaseline" if row["is_baseline"] else "")
+
+        counted = "seeds" if all(row["solved"] is None for row in rows) else "solved"
+        self.table(
+            ["combination", counted, *(f"{name}: {meaning}" for name, meaning in JUDGED.items())],
+            ([row["label"], row["counts"], *(cell(row, m) for m in JUDGED)] for row in shown),
+        )
+        if len(rows) > len(shown):
+            self.say(f"{len(rows) - len(shown):,} more combinations are in summary.csv.")
+        self.say("Each cell: the IQM over seeds, then the paired difference, with 95% intervals.\n")
+        for sentence in verdicts.headline(rows):
+            self.say(sentence)
+        self.say(f"\nReport: {results.folder / 'report.html'}")
+
+
+class Meter:
+    """A progress bar on a terminal, and a plain line now and then elsewhere."""
+
+    def __init__(self, screen: Screen, total: int) -> None:
+        self.screen, self.total, self.done, self.trained = screen, total, 0, 0
+        self.started = self.printed = 0.0
+        console = screen.console
+        self.bar = Progress(
+            BarColumn(),
+            TaskProgressColumn(),
+            TextColumn("{task.description}"),
+            console=console,
+            disable=console.quiet or not (console.is_terminal or console.is_jupyter),
+        )
+        self.task = self.bar.add_task("compiling", total=total)
+
+    def __enter__(self) -> "Meter":
+        if not self.bar.disable:
+            self.bar.start()
+        return self
+
+    def __exit__(self, kind: Any, error: Any, traceback: TracebackType | None) -> None:
+        if not self.bar.disable:
+            self.bar.stop()
+
+    def __call__(self, steps: int, restored: bool = False) -> None:
+        now = time.perf_counter()
+        if not self.started:
+            self.started = self.printed = now
+            if self.bar.disable:
+                self.screen.say("Training.")
+        self.done += steps
+        self.trained += 0 if restored else steps
+        if not steps or not self.trained:
+            return
+        rate = self.trained / (now - self.started)
+        left = timedelta(seconds=round((self.total - self.done) / rate))
+        words = f"{rate:,.0f} steps/s, {left} left"
+        self.bar.update(self.task, completed=self.done, description=words)
+        if self.bar.disable and (now - self.printed > LINE_SECONDS or self.done == self.total):
+            self.printed = now
+            self.screen.say(f"{self.done / self.total:4.0%}  {words}")

@@ -1,0 +1,231 @@
+"""A study's figures. Each function draws on the matplotlib `ax` it is given, and returns it."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.ticker import EngFormatter
+
+from jaxdqn.errors import InputError, unknown
+from jaxdqn.host import stats
+from jaxdqn.host.results import Combination, Results
+from jaxdqn.settings.baseline import pair_with_baselines
+from jaxdqn.settings.config import spell
+from jaxdqn.settings.measures import CURVE_COLUMNS, MEASURES
+from jaxdqn.store import audits
+from jaxdqn.views import style
+from jaxdqn.views.audit_plots import regret
+from jaxdqn.views.run_plots import episode, evaluations, policy_map
+
+__all__ = ["curves", "episode", "evaluations", "exploitation", "policy_map", "regret", "response", "spread"]
+
+MAX_SPREAD = 24  # combinations
+MAX_POINTS = 200  # of a curve; neighbouring evaluations are averaged beyond that
+TITLES = {
+    "return": "greedy return",
+    "td_loss": "TD loss",
+    "mean_q": "mean Q",
+    "epsilon": "ε",
+    "train_return": "true return of training episodes",
+    "shaped_return": "shaped return of training episodes",
+    "terminated_share": "share of training episodes that terminated",
+}
+
+
+def _ranked(results: Results, measure: str = "auc") -> list[Combination]:
+    order = np.argsort([-row[f"{measure}_iqm"] for row in results.summary_rows], kind="stable")
+    return [results.combinations[i] for i in order]
+
+
+def _featured(results: Results) -> list[tuple[Combination, str, str]]:
+    """The best one's baseline and the best few, each with its colour and marker."""
+    manifest, ranked = results.manifest, _ranked(results)
+    pairs = pair_with_baselines(manifest.combinations, manifest.axes, manifest.baseline)
+    base = next((pairs[c.number] for c in ranked if c.number in pairs), None)
+    best = [c for c in ranked if c.number != base][: len(style.COLOURS)]
+    best.sort(key=lambda c: c.number)
+    first = [(c, style.BASELINE, "*") for c in ranked if c.number == base]
+    return first + list(zip(best, style.COLOURS, style.MARKERS, strict=False))
+
+
+def _draw_optimum(results: Results, line: Any) -> dict[str, Any]:
+    """The optimal return, from the task or an audit in the folder, if the study has just one."""
+    manifest = results.manifest
+    audited = {row["env"]: row["optimal_return"] for row in audits.read(results.folder)}
+    known = {
+        audited.get(c.task_label) if task["optimal_return"] is None else task["optimal_return"]
+        for c, task in zip(manifest.combinations, manifest.tasks, strict=True)
+    }
+    if len(known) != 1 or None in known:
+        return {}
+    optimum = known.pop()
+    return {f"optimum {optimum:.1f}": line(optimum, color="#666666", linestyle=":", linewidth=1.2)}
+
+
+def _samples(c: Combination, column: str, worst: float) -> tuple[np.ndarray, np.ndarray]:
+    """Steps, and [points, seeds] of a column. A diverged run's return counts as `worst`."""
+    values = c.curves[..., CURVE_COLUMNS.index(column)].astype(float)
+    if column == "return":
+        values[c.diverged] = worst
+    else:
+        values = values[~c.diverged]
+    starts = np.arange(0, len(c.steps), -(-len(c.steps) // MAX_POINTS))
+    known = np.isfinite(values)
+    with np.errstate(invalid="ignore"):
+        means = np.add.reduceat(np.where(known, values, 0), starts, axis=1)
+        means /= np.add.reduceat(known, starts, axis=1, dtype=int)
+    return np.maximum.reduceat(c.steps, starts), means.T
+
+
+def _middle(samples: np.ndarray) -> np.ndarray:
+    """The IQM at each point, over the seeds that have a value there."""
+    if samples.size and np.isfinite(samples).all():
+        return stats.iqm(samples)
+    known = [row[np.isfinite(row)] for row in samples]
+    return np.array([stats.iqm(row) if len(row) else np.nan for row in known])
+
+
+def curves(results: Results, ax: Axes | None = None, column: str = "return") -> Axes:
+    """The IQM over seeds against env steps: of the return, with 95% bands, or of a diagnostic.
+
+    The baseline and the seven best combinations are in colour, and any others in grey.
+    """
+    if column not in CURVE_COLUMNS:
+        raise unknown("column", column, CURVE_COLUMNS)
+    ax, featured, entries = style.axes(ax), _featured(results), {}
+    sound = [c.curves[~c.diverged, :, 0].min() for c in results.combinations if not c.diverged.all()]
+    worst = min(sound, default=np.nan)
+    if column == "return":
+        shown = {c.number for c, *_ in featured}
+        rest = [_samples(c, column, worst) for c in results.combinations if c.number not in shown]
+        lines = [np.column_stack([steps, _middle(samples)]) for steps, samples in rest]
+        if lines:
+            grey = LineCollection(lines, colors=style.FAINT, linewidths=0.5, alpha=0.5)
+            entries[f"{len(lines):,} others"] = ax.add_collection(grey)
+    for c, colour, marker in featured:
+        steps, samples = _samples(c, column, worst)
+        every = max(1, len(steps) // 8)
+        (entries[c.label],) = ax.plot(
+            steps, _middle(samples), color=colour, marker=marker, markevery=every, markersize=4
+        )
+        if column == "return":
+            _, low, high = stats.iqm_interval(samples)
+            ax.fill_between(steps, low, high, color=colour, alpha=0.15, linewidth=0)
+    if column == "return":
+        entries |= _draw_optimum(results, ax.axhline)
+    if column == "td_loss" and any((np.asarray(x.get_ydata()) > 0).any() for x in ax.lines):
+        ax.set_yscale("log")
+    ax.set(xlabel="env steps", ylabel=TITLES[column])
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    style.legend(ax, entries)
+    return ax
+
+
+def exploitation(results: Results, ax: Axes | None = None) -> Axes:
+    """True against shaped return over the last quarter of training, a point for each combination.
+
+    A point far right and low belongs to an agent that collects its bonus and neglects the task.
+    """
+    ax, entries = style.axes(ax), {}
+    marks = {c.number: (colour, marker) for c, colour, marker in _featured(results)}
+    columns = [CURVE_COLUMNS.index(name) for name in ("shaped_return", "train_return")]
+    others = []
+    for c in results.combinations:
+        late = c.curves[~c.diverged, 3 * len(c.steps) // 4 :][..., columns]
+        point = _middle(late.reshape(-1, 2).T)
+        if c.number in marks:
+            colour, marker = marks[c.number]
+            entries[c.label] = ax.scatter(*point, color=colour, marker=marker, s=55, zorder=3)
+        else:
+            others.append(point)
+    if others:
+        entries[f"{len(others):,} others"] = ax.scatter(*np.array(others).T, color=style.FAINT, s=14)
+    ax.set(xlabel=TITLES["shaped_return"], ylabel=TITLES["train_return"])
+    style.legend(ax, entries)
+    return ax
+
+
+def spread(results: Results, ax: Axes | None = None, measure: str = "kept_return") -> Axes:
+    """Every seed as a dot, and the IQM with its 95% interval, for the best combinations."""
+    if measure not in MEASURES:
+        raise unknown("measure", measure, MEASURES)
+    ax, ranked = style.axes(ax), _ranked(results, measure)
+    ranked = ranked[::-1] if measure == "steps_to_solve" else ranked
+    base = {c.number for c, colour, _ in _featured(results) if colour == style.BASELINE}
+    shown = [c for i, c in enumerate(ranked) if i < MAX_SPREAD or c.number in base]
+    rows = {row["combination"]: row for row in results.summary_rows}
+    for y, c in enumerate(shown):
+        jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(c.seeds))
+        ax.plot(c.counted[measure], y + jitter, ".", color=style.COLOURS[0], alpha=0.45)
+        iqm, low, high = (rows[c.number][f"{measure}_{end}"] for end in ("iqm", "low", "high"))
+        ax.plot([low, iqm, high], [y] * 3, "|-", color=style.BASELINE, markevery=[1], markersize=12)
+    ax.set_yticks(range(len(shown)), [style.plain(c.label, 36) for c in shown], fontsize="small")
+    ax.invert_yaxis()
+    cut = f", best {MAX_SPREAD} of {len(ranked):,}" if len(shown) < len(ranked) else ""
+    ax.set_xlabel(measure + cut)
+    if measure.endswith("return"):
+        style.legend(ax, _draw_optimum(results, ax.axvline))
+    return ax
+
+
+def response_axes(results: Results) -> list[str]:
+    """The axes that `response` uses: two for a heat map, one for lines, or none."""
+    names, combinations = results.manifest.axes, results.manifest.combinations
+    numeric = [n for n in names if all(type(c.get(n)) not in (str, bool) for c in combinations)]
+    numeric.sort(key=lambda name: name != "coef")
+    others = [name for name in names if name not in numeric and name != "shaping"]
+    return (numeric + others)[:2] if numeric or len(others) > 1 else []
+
+
+def response(results: Results, ax: Axes | None = None, measure: str = "auc") -> Axes:
+    """A measure's IQM against the coefficient or another number; for two axes, a heat map."""
+    if measure not in MEASURES:
+        raise unknown("measure", measure, MEASURES)
+    names = response_axes(results)
+    if not names:
+        raise InputError("This study has no numeric axis to plot against.")
+    ax = style.axes(ax)
+    if len(names) == 2:
+        return _heat_map(results, ax, measure, *names)
+    (name,), lines, entries = names, defaultdict(list), {}
+    others = [other for other in results.manifest.axes if other != name]
+    for c, row in zip(results.combinations, results.summary_rows, strict=True):
+        ends = [row[f"{measure}_{end}"] for end in ("iqm", "low", "high")]
+        lines[c.settings.label(others)].append([row.get(name), *ends])
+    seen: list[float] = []
+    for i, (label, points) in enumerate(lines.items()):
+        x, iqm, low, high = np.array(sorted(points), float).T
+        if np.isnan(x).all():  # the axis does not apply, as the coefficient with no shaping
+            entries[label] = ax.axhline(iqm[0], color=style.BASELINE, linewidth=1.2)
+            ax.axhspan(low[0], high[0], color=style.BASELINE, alpha=0.08, linewidth=0)
+            continue
+        colour, marker = style.COLOURS[i % 7], style.MARKERS[i % 7]
+        (entries[label],) = ax.plot(x, iqm, color=colour, marker=marker, markersize=4)
+        ax.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
+        seen += list(x)
+    style.log_x_if_wide(ax, seen)
+    ax.set(xlabel=style.plain(name), ylabel=f"{measure} (IQM)")
+    style.legend(ax, entries | (_draw_optimum(results, ax.axhline) if "return" in measure else {}))
+    return ax
+
+
+def _heat_map(results: Results, ax: Axes, measure: str, across: str, up: str) -> Axes:
+    rows = results.summary_rows
+    xs, ys = (sorted({r.get(n) for r in rows}, key=lambda x: (x is not None, x)) for n in (across, up))
+    cells = np.full((len(ys), len(xs)), np.nan)
+    better = np.fmin if measure == "steps_to_solve" else np.fmax
+    for row in rows:
+        cell = ys.index(row.get(up)), xs.index(row.get(across))
+        cells[cell] = better(cells[cell], row[f"{measure}_iqm"])
+    image = ax.imshow(cells, origin="lower", aspect="auto", cmap="cividis")
+    shared = len({(row.get(across), row.get(up)) for row in rows}) < len(rows)
+    title = f"{measure} (IQM{', best over the other axes' if shared else ''})"
+    ax.figure.colorbar(image, ax=ax, label=title)
+    for axis, values, name in ((ax.xaxis, xs, across), (ax.yaxis, ys, up)):
+        ticks = range(0, len(values), -(-len(values) // 8))
+        shown = [f"{x:.3g}" if isinstance(x, float) else spell(x) or "none" for x in values]
+        axis.set_ticks(ticks, [style.plain(shown[i], 16) for i in ticks], fontsize="small")
+        axis.set_label_text(style.plain(name))
+    return ax
