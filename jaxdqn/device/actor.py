@@ -17,10 +17,11 @@ SKIP_ABOVE = 10_000  # weights from which a branch is cheaper than a needless fo
 class Actor(NamedTuple):
     state: Any  # [envs]
     obs: jax.Array  # [envs, features]
-    # Packed, because each array costs a kernel a step.
-    counters: jax.Array  # [3, envs]: steps into the episode, the held action, steps left to hold
-    returns: jax.Array  # [2, envs]: this episode's true and shaped return so far
-    finished: jax.Array  # [4, envs]: episodes, and the sums of true, shaped and terminated
+    time: jax.Array  # [envs]: steps into the episode
+    held: jax.Array  # the random action being held
+    hold: jax.Array  # steps for which it still is
+    returns: tuple[jax.Array, ...]  # this episode's true and shaped return so far
+    finished: tuple[jax.Array, ...]  # episodes, and the sums of true, shaped and terminated
 
 
 class Draws(NamedTuple):
@@ -36,8 +37,8 @@ class Draws(NamedTuple):
 def init(problem: Problem, key: jax.Array, hyper: Hyper) -> Actor:
     n = problem.settings.num_envs
     state, obs = problem.reset(jax.random.split(key, n), hyper)
-    zeros = jnp.zeros((4, n), jnp.float32)
-    return Actor(state, obs, jnp.zeros((3, n), jnp.int32), zeros[:2], zeros)
+    count, total = jnp.zeros(n, jnp.int32), jnp.zeros(n, jnp.float32)
+    return Actor(state, obs, count, count, count, (total,) * 2, (total,) * 4)
 
 
 def epsilon(progress: jax.Array, hyper: Hyper) -> jax.Array:
@@ -79,9 +80,8 @@ def step(
     problem: Problem, actor: Actor, weights: Any, draws: Draws, hyper: Hyper
 ) -> tuple[Actor, Experience]:
     """Act, step and shape in every environment, and restart those whose episode ended."""
-    time, held, hold = actor.counters
-    held = jnp.where(hold > 0, held, draws.action)
-    hold = jnp.where(hold > 0, hold, draws.hold)
+    held = jnp.where(actor.hold > 0, actor.held, draws.action)
+    hold = jnp.where(actor.hold > 0, actor.hold, draws.hold)
 
     network = problem.network
     if problem.settings.num_envs == 1 and network.size > SKIP_ABOVE:
@@ -90,14 +90,16 @@ def step(
         action = jnp.where(hold > 0, held, network.greedy(weights, actor.obs))
 
     out, shaped = problem.step(noise.as_key(draws.key), actor.state, action, hyper)
-    last = out.terminated | out.truncated | (time + 1 >= problem.task.max_steps)
-    returns = actor.returns + jnp.stack([out.reward, shaped])
+    last = out.terminated | out.truncated | (actor.time + 1 >= problem.task.max_steps)
+    returns = (actor.returns[0] + out.reward, actor.returns[1] + shaped)
     experience = to_experience(
         actor.obs, action, out, shaped, hyper, last=last, episode_return=returns[0]
     )
 
     state, obs = select(last, draws.start, (out.state, out.obs))
-    counters = jnp.where(last, 0, jnp.stack([time + 1, held, jnp.maximum(hold - 1, 0)]))
-    summary = jnp.stack([jnp.ones_like(shaped), *returns, out.terminated])
-    finished = actor.finished + jnp.where(last, summary, 0)
-    return Actor(state, obs, counters, jnp.where(last, 0, returns), finished), experience
+    summary = zip(actor.finished, (1, *returns, out.terminated), strict=True)
+    finished = tuple(jnp.where(last, total + x, total) for total, x in summary)
+    time, hold, returns = jax.tree.map(
+        lambda x: jnp.where(last, 0, x), (actor.time + 1, jnp.maximum(hold - 1, 0), returns)
+    )
+    return Actor(state, obs, time, held, hold, returns, finished), experience

@@ -40,8 +40,3 @@ def repeat(times: Any, body: Callable[[Any, T], T], state: T) -> T:
     if isinstance(times, int) and times == 1:
         return body(0, state)
     return jax.lax.fori_loop(jax.numpy.int32(0), jax.numpy.int32(times), body, state)
-
-
-def when(condition: jax.Array, body: Callable[[T], T], state: T) -> T:
-    """Apply `body` if `condition`. A loop of 0 or 1 passes works in place, where `cond` copies."""
-    return repeat(condition.astype("int32"), lambda _, state: body(state), state)

@@ -45,7 +45,7 @@ def note(
 ) -> Record:
     """Enter evaluation `index`. A mean over no updates or no episodes is NaN."""
     loss, q = learner.sums.mean(axis=1) / (learner.adam.count - record.updates)
-    episodes, *sums = actor.finished.sum(axis=1)
+    episodes, *sums = (x.sum() for x in actor.finished)
     row = jnp.stack([score, loss, q / hyper.reward_scale, eps, *(x / episodes for x in sums)])
     finite = [jnp.isfinite(x).all() for x in (score, learner.params, learner.sums, learner.adam.nu)]
     diverged = record.diverged | ~jnp.stack(finite).all()

@@ -1,6 +1,7 @@
 """Reward shaping: a pure function between the env and replay, shared with the audit."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +9,6 @@ import jax.numpy as jnp
 
 from jaxdqn.device.hyper import Hyper
 from jaxdqn.device.task import Signal
-from jaxdqn.settings.config import SHAPINGS
 
 
 class Transition(NamedTuple):
@@ -31,20 +31,18 @@ def _scalar(value: Any) -> jax.Array:
 def built_in(signals: Sequence[Signal]) -> Shaping:
     """None, bonus or potential on any of `signals`, as `hyper` says at run time."""
 
-    def signal(state: Any, params: Any, index: jax.Array) -> jax.Array:
-        value = jnp.float32(0)
-        for i, f in enumerate(signals):
-            value = jnp.where(index == i, _scalar(f(state, params)), value)
-        return value
+    def bonus(f: Signal, transition: Transition, params: Any) -> jax.Array:
+        return _scalar(f(transition.next_state, params))
+
+    def potential(f: Signal, transition: Transition, params: Any) -> jax.Array:
+        after = jnp.where(transition.terminated, 0, bonus(f, transition, params))
+        return transition.gamma * after - _scalar(f(transition.state, params))
 
     def term(transition: Transition, params: Any, hyper: Hyper) -> jax.Array:
-        before = signal(transition.state, params, hyper.signal)
-        after = signal(transition.next_state, params, hyper.signal)
-        potential = jnp.where(transition.terminated, 0, transition.gamma * after) - before
-        bonus = jnp.where(hyper.shaping == SHAPINGS.index("bonus"), after, 0)
-        return hyper.coef * jnp.where(
-            hyper.shaping == SHAPINGS.index("potential"), potential, bonus
-        )
+        # A switch, so that a run on CPU computes only its own signal.
+        terms = [partial(kind, f, params=params) for kind in (bonus, potential) for f in signals]
+        index = jnp.where(hyper.shaping > 0, 1 + (hyper.shaping - 1) * len(signals) + hyper.signal, 0)
+        return hyper.coef * jax.lax.switch(index, [lambda _: jnp.float32(0), *terms], transition)
 
     return term
 

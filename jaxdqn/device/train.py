@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxdqn.device import actor, episodes, experience, learner, noise, record
-from jaxdqn.device.control import lockstep, repeat, when
+from jaxdqn.device.control import lockstep, repeat
 from jaxdqn.device.hyper import Hyper
 from jaxdqn.device.layout import Layout
 from jaxdqn.device.problem import Problem
@@ -104,7 +104,7 @@ class Trainer:
         def block(state: State) -> State:
             state = self._block(state, hyper)
             due = state.round == self._eval_round(state.evaluations)
-            return when(due, lambda state: self._evaluate(state, hyper), state)
+            return jax.lax.cond(due, lambda s: self._evaluate(s, hyper), lambda s: s, state)
 
         state = state._replace(round=lockstep(state.round), evaluations=lockstep(state.evaluations))
         until = jnp.minimum(lockstep(until), self.schedule.rounds)
@@ -237,7 +237,7 @@ class Trainer:
             evaluations=index + 1,
             record=record.note(s, state.record, index, scores.mean(), eps, learning, acting, hyper),
             learner=learning._replace(sums=jnp.zeros_like(learning.sums)),
-            actor=acting._replace(finished=jnp.zeros_like(acting.finished)),
+            actor=acting._replace(finished=jax.tree.map(jnp.zeros_like, acting.finished)),
         )
 
     def _offer(

@@ -1,0 +1,1 @@
+"""Timing and studies. Run each as `python -m benchmarks.NAME` from the repository's root."""

@@ -1,0 +1,75 @@
+"""What several test files share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import jaxdqn
+
+ROOT = Path(__file__).parents[1]
+PROBES = str(ROOT / "tests" / "data" / "probes.py")
+
+# One small shape for many tests, so that they share a compiled program through the cache.
+TINY = {"steps": 3200, "evals": 4, "eval_episodes": 4, "test_episodes": 8, "buffer_size": 1600}
+
+
+def flags(**settings):
+    words = []
+    for name, value in settings.items():
+        values = value if isinstance(value, list) else [value]
+        words += ["--" + name.replace("_", "-"), *map(str, values)]
+    return words
+
+
+def start(module, *words, cwd=None, env=None, **options):
+    return subprocess.Popen(
+        [sys.executable, "-m", f"jaxdqn.{module}", *map(str, words)],
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        **options,
+    )
+
+
+def command(module, *words, **options):
+    process = start(module, *words, **options)
+    out, err = process.communicate(timeout=600)
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def sweep(out, **settings):
+    return jaxdqn.run(out=out, quiet=True, **{"env": "mountain_car", "seeds": 2} | TINY | settings)
+
+
+def trained(trainer, seed=0, hyper=None):
+    """The state at the end of one run."""
+    hyper = hyper or trainer.hyper
+
+    def whole(key, hyper):
+        return trainer.advance(trainer.init(key, hyper), hyper, trainer.schedule.rounds)
+
+    return jax.jit(whole)(jax.random.key(seed), hyper)
+
+
+def by_identity(results):
+    """Everything stored of each run, keyed by what the run is and not by its number."""
+    found = {}
+    for c in results.combinations:
+        for i, (run, seed) in enumerate(zip(c.runs, c.seeds, strict=True)):
+            networks = [results.stored(run, name).params for name in ("kept", "final", 0)]
+            found[c.settings.identity, seed] = [c.curves[i], c.measured["kept_return"][i], *networks]
+    return found
+
+
+def assert_same_runs(a, b):
+    """Bit for bit on CPU. A GPU may sum in another order, so there only the runs must match."""
+    a, b = by_identity(a), by_identity(b)
+    assert a and a.keys() == b.keys()
+    if jax.default_backend() == "cpu":
+        np.testing.assert_equal(a, b)

@@ -1,0 +1,164 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jaxdqn import Config, InputError
+from jaxdqn.settings.baseline import pair_with_baselines
+from jaxdqn.settings.schedule import Schedule
+from jaxdqn.settings.study import resolve
+from jaxdqn.settings.values import split_reference
+
+
+def study(**settings):
+    return resolve(Config(**settings), lambda *_: {"signal": "speed"})
+
+
+def labels(**settings):
+    found = study(**settings)
+    return [c.label(found.axes) for c in found.combinations]
+
+
+def test_the_default_study_compares_shapings_and_env_alone_does_not():
+    assert {c.shaping for c in study().combinations} == {"none", "bonus", "potential"}
+    assert len(study().combinations) >= 5 and len(study().seeds) >= 8
+    assert [c.shaping for c in study(env="pendulum").combinations] == ["none"]
+
+
+def test_combinations_that_train_the_same_thing_count_once():
+    found = labels(env="mountain_car", shaping=["none", "potential"], coef=[30, 100, 100.0])
+    assert found == ["none", "potential coef=30", "potential coef=100"]
+
+
+def test_a_coefficient_alone_means_potential():
+    assert study(env="mountain_car", coef=5).combinations[0].shaping == "potential"
+
+
+def test_later_sources_override_earlier_ones(tmp_path):
+    (tmp_path / "s.toml").write_text('preset = "mountain-car-article"\nlr = 0.5\ngamma = 0.5\n')
+    found = study(config=tmp_path / "s.toml", gamma=0.25, coef=7)
+    assert {(c.lr, c.gamma, c.loss, c.test_episodes) for c in found.combinations} == {
+        (0.5, 0.25, "huber", 512)
+    }
+    assert [c.coef for c in found.combinations] == [None, 7, 7]
+    assert labels(preset="mountain-car-article", shaping="none") == ["mountain_car"]
+
+
+def test_ranges_and_arrays_are_axes():
+    coefs = [c.coef for c in study(env="pendulum", coef="log:1:1000:20").combinations]
+    np.testing.assert_allclose(coefs, np.geomspace(1, 1000, 20), rtol=1e-5)
+    assert labels(env="pendulum", n_step="lin:1:5:3") == ["n_step=1", "n_step=3", "n_step=5"]
+    assert labels(env="pendulum", n_step=np.arange(1, 3)) == ["n_step=1", "n_step=2"]
+
+
+def test_default_steps_and_buffer_follow_the_environments():
+    few, many = study(env="mountain_car", num_envs=[16, 4096]).combinations
+    assert Schedule.of(many).rounds == Schedule.of(few).rounds
+    assert many.buffer_size >= 200 * 4096
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"lr": 0}, "--lr must be a number above 0"),
+        ({"lr": "nan"}, "--lr"),
+        ({"lr": True}, "--lr"),
+        ({"lr": []}, "--lr was given an empty list"),
+        ({"gamma": 1.5}, "--gamma"),
+        ({"batch_size": 2.5}, "--batch-size must be a whole number"),
+        ({"seeds": 0}, "--seeds"),
+        ({"seeds": 10**6}, "limit is 1,000,000"),
+        ({"lr": "log:1:2:1000", "gamma": "lin:0:1:1000"}, "limit is 100,000"),
+        ({"coef": "log:0:1:5"}, "--coef"),
+        ({"hidden": "32,32"}, "--hidden"),
+        ({"hidden": [32, 32]}, "32x32"),
+        ({"double": "maybe"}, "--double must be true or false"),
+        ({"shaping": "potentail"}, "did you mean 'potential'"),
+        ({"preset": "pendulum-artcle"}, "did you mean 'pendulum-article'"),
+        ({"shaping": "none", "coef": 3}, "--coef has no effect"),
+        ({"lottery": 0.5}, "--lottery has no effect without --replay best"),
+        ({"polyak": 0.1, "target_period": 5}, "--target-period has no effect"),
+        ({"steps": 1000, "warmup": 1000}, "must exceed --warmup"),
+        ({"steps": 20, "warmup": 0}, "--n-step"),
+        ({"steps": 1600, "evals": 101}, "--evals"),
+        ({"buffer_size": 10}, "--buffer-size"),
+        ({"shard": "3/3"}, "--shard"),
+        ({"baseline": "lr=7"}, "matches no combination"),
+        ({"case": [{"seeds": 3}]}, "cannot be in a case"),
+        ({"config": "missing.toml"}, "missing.toml"),
+    ],
+)
+def test_bad_settings_are_named(settings, message):
+    with pytest.raises(InputError, match=message):
+        study(**settings)
+
+
+def test_a_config_saved_on_windows_gives_the_same_study(tmp_path):
+    clean = Path(__file__).parents[2] / "examples" / "study.toml"
+    saved = tmp_path / "saved.toml"
+    saved.write_bytes(b"\xef\xbb\xbf" + clean.read_bytes().replace(b"\n", b"\r\n"))
+    assert study(config=saved).combinations == study(config=clean).combinations
+    assert len(study(config=saved).combinations) == 8
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        (b"batchsize = 3", "did you mean 'batch_size'"),
+        (b"[[case]]\ncoeff = 3", "did you mean 'coef'"),
+        (b"lr = ", "not valid TOML"),
+        ("lr = 1".encode("utf-16"), "save it as UTF-8"),
+    ],
+)
+def test_a_bad_config_file_is_explained(tmp_path, content, message):
+    (tmp_path / "s.toml").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        study(config=tmp_path / "s.toml")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"preset": "mountain-car-article", "shaping": "none"},
+        {"preset": "pendulum-article", "baseline": "lottery=0", "first_seed": 3},
+        {"env": ["mountain_car", "pendulum"], "num_envs": [16, 64], "polyak": [0, 0.1]},
+        {"env": "mine.py:Task", "env_param": {"mass": [1, 2]}, "shaping": "sub/my.py:f"},
+    ],
+)
+def test_the_stored_config_repeats_the_study(tmp_path, monkeypatch, settings):
+    monkeypatch.chdir(tmp_path)
+    first, folder = study(**settings), Path("runs/a")
+    folder.mkdir(parents=True)
+    (folder / "repeat.toml").write_text(first.to_toml(folder))
+    again = study(config=folder / "repeat.toml")
+    for name in ("combinations", "seeds", "axes", "baseline"):
+        assert getattr(again, name) == getattr(first, name)
+
+
+def test_a_reference_keeps_its_drive_letter():
+    assert split_reference(r"C:\x.py:name") == (r"C:\x.py", "name")
+    assert split_reference(r"C:\x.py") == (r"C:\x.py", "")
+
+
+def pairs(**settings):
+    found = study(**settings)
+    names = [c.label(found.axes) for c in found.combinations]
+    paired = pair_with_baselines(found.combinations, found.axes, found.baseline)
+    return {names[i]: names[j] for i, j in paired.items()}
+
+
+def test_the_baseline_is_unshaped_and_alike_on_other_axes():
+    assert pairs(env="pendulum", shaping=["bonus", "none"], lr=[1, 2]) == {
+        "bonus lr=1": "none lr=1",
+        "bonus lr=2": "none lr=2",
+    }
+
+
+def test_without_shaping_the_baseline_is_the_first_or_the_one_asked_for():
+    assert pairs(env="pendulum", lr=[1, 2, 3]) == {"lr=2": "lr=1", "lr=3": "lr=1"}
+    assert pairs(env="pendulum", lr=[1, 2], baseline="lr=2") == {"lr=1": "lr=2"}
+
+
+def test_different_tasks_are_never_compared():
+    assert pairs(env=["pendulum", "mountain_car"]) == {}
