@@ -1,7 +1,7 @@
 """A network of your own: a small convolutional one on MinAtar's Breakout.
 
-    python examples/minatar_conv.py
-    python -m jaxdqn.sweep --env Breakout-MinAtar --network examples/minatar_conv.py:Conv
+python examples/minatar_conv.py
+python -m jaxdqn.sweep --env Breakout-MinAtar --network examples/minatar_conv.py:Conv
 """
 
 from typing import Any

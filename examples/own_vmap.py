@@ -1,6 +1,6 @@
 """The trainer's pure functions inside your own `jit`, over coefficients × seeds.
 
-    python examples/own_vmap.py
+python examples/own_vmap.py
 """
 
 from typing import Any
@@ -18,7 +18,9 @@ def main(seeds: int = 4, **settings: Any) -> jax.Array:
     def curve(coef: jax.Array, seed: jax.Array) -> jax.Array:
         hyper = trainer.hyper._replace(coef=coef)
         state = trainer.init(jax.random.key(seed), hyper)
-        _, metrics = jax.lax.scan(lambda s, _: trainer.train(s, hyper), state, length=trainer.chunks)
+        _, metrics = jax.lax.scan(
+            lambda s, _: trainer.train(s, hyper), state, length=trainer.chunks
+        )
         return metrics["return"]
 
     grid = jax.jit(jax.vmap(jax.vmap(curve, (None, 0)), (0, None)))

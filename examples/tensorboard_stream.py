@@ -1,7 +1,7 @@
 """Stream every evaluation to TensorBoard while the sweep trains. Needs tensorboardX.
 
-    python examples/tensorboard_stream.py
-    tensorboard --logdir runs/tensorboard
+python examples/tensorboard_stream.py
+tensorboard --logdir runs/tensorboard
 """
 
 from typing import Any

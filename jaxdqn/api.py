@@ -40,7 +40,12 @@ def run(
 
 
 def run_audit(
-    base: Config | None = None, /, *, points: int | None = None, quiet: bool = False, **settings: Any
+    base: Config | None = None,
+    /,
+    *,
+    points: int | None = None,
+    quiet: bool = False,
+    **settings: Any,
 ) -> Audit:
     """Do all that `python -m jaxdqn.audit` does. `points` is a side of the finer grid."""
     from jaxdqn.auditing import audit  # matplotlib is slow to import

@@ -74,7 +74,9 @@ def _env_params(words: list[str]) -> dict[str, list[str]]:
     values = None
     for word in words:
         name, equals, rest = word.partition("=")
-        if equals or (word.isidentifier() and word.lower() not in ("true", "false") and values != []):
+        if equals or (
+            word.isidentifier() and word.lower() not in ("true", "false") and values != []
+        ):
             values = found.setdefault(name, [])
         elif values is None:
             raise InputError(f"--env-param takes NAME=VALUE, not {word!r}.")

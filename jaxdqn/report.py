@@ -1,8 +1,8 @@
 """Build a results folder's report again, with figures for a paper or pictures of single runs.
 
-  python -m jaxdqn.report runs/coef
-  python -m jaxdqn.report runs/coef --figures pdf
-  python -m jaxdqn.report runs/coef --run 0 12
+python -m jaxdqn.report runs/coef
+python -m jaxdqn.report runs/coef --figures pdf
+python -m jaxdqn.report runs/coef --run 0 12
 """
 
 from collections.abc import Sequence

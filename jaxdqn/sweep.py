@@ -44,7 +44,9 @@ def main(argv: Sequence[str]) -> None:
     from jaxdqn.views.console import Screen
 
     if arguments.coordinator or (options["shard"] is None and cluster.launched()):
-        config = replace(config, shard="{}/{}".format(*cluster.join(arguments.coordinator, options)))
+        config = replace(
+            config, shard="{}/{}".format(*cluster.join(arguments.coordinator, options))
+        )
     sweep = Sweep(config, Screen())
     if arguments.dry_run:
         sweep.print_plan()

@@ -42,7 +42,9 @@ class Sweep:
         self._plans: dict[tuple[int, ...], list[Group]] = {}
 
         self.manifest = self._describe()
-        old, grown = folder.merged(self.folder, self.manifest) if self.folder else (None, self.manifest)
+        old, grown = (
+            folder.merged(self.folder, self.manifest) if self.folder else (None, self.manifest)
+        )
         groups = self._plan(grown)
         self._require_disk(groups)
         screen.grid(self.study)
@@ -75,7 +77,9 @@ class Sweep:
     ) -> Results:
         study, options = self.study, self.study.options
         with jax_settings(self.machine):
-            for settings in {id(r.settings): r.settings for g in self.groups for r in g.runs}.values():
+            for settings in {
+                id(r.settings): r.settings for g in self.groups for r in g.runs
+            }.values():
                 self.builder.hyper(settings)  # random play may still refuse the user's code
             out = self.folder = self.folder or folder.fresh()
             self.screen.say(f"Results folder: {out}")
@@ -102,7 +106,10 @@ class Sweep:
     def _describe(self) -> Manifest:
         study, tasks = self.study, []
         for settings in study.combinations:
-            task, optimum = self.builder.problem(settings).task, self.builder.task(settings).optimal_return
+            task, optimum = (
+                self.builder.problem(settings).task,
+                self.builder.task(settings).optimal_return,
+            )
             facts = {"obs_shape": list(task.obs_shape), "num_actions": int(task.num_actions)}
             tasks.append(facts | {"optimal_return": None if optimum is None else float(optimum)})
         return Manifest(
@@ -159,7 +166,9 @@ class Sweep:
             if (runs["status"] == "ok").any():
                 best = int(runs["run"][np.nanargmax(runs["kept_return"])])
                 try:
-                    files.write_bytes(out / page.ANIMATION, animation.playing(Player(results, best)))
+                    files.write_bytes(
+                        out / page.ANIMATION, animation.playing(Player(results, best))
+                    )
                 except InputError as error:  # a fault in a drawing must not cost the report
                     self.screen.say(f"The report has no animation. {error}")
             page.write(results)

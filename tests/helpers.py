@@ -63,7 +63,11 @@ def by_identity(results):
     for c in results.combinations:
         for i, (run, seed) in enumerate(zip(c.runs, c.seeds, strict=True)):
             networks = [results.stored(run, name).params for name in ("kept", "final", 0)]
-            found[c.settings.identity, seed] = [c.curves[i], c.measured["kept_return"][i], *networks]
+            found[c.settings.identity, seed] = [
+                c.curves[i],
+                c.measured["kept_return"][i],
+                *networks,
+            ]
     return found
 
 

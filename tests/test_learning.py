@@ -13,11 +13,15 @@ def test_mountain_car_is_solved_and_scores_the_same_in_gymnasium(tmp_path):
     results = jaxdqn.run(env="mountain_car", seeds=4, out=tmp_path, quiet=True)
     kept = results.runs()["kept_return"]
     assert iqm(kept) > -100.5 and kept.min() > -110
-    assert gymnasium_return("MountainCar-v0", results.policy(0), 200) == pytest.approx(kept[0], abs=2)
+    assert gymnasium_return("MountainCar-v0", results.policy(0), 200) == pytest.approx(
+        kept[0], abs=2
+    )
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("env, least", [("pendulum", 1178), ("CartPole-v1", 499), ("Acrobot-v1", -80)])
+@pytest.mark.parametrize(
+    "env, least", [("pendulum", 1178), ("CartPole-v1", 499), ("Acrobot-v1", -80)]
+)
 def test_tuned_defaults(tmp_path, env, least):
     assert iqm(jaxdqn.run(env=env, seeds=4, out=tmp_path, quiet=True).runs()["kept_return"]) > least
 
@@ -37,6 +41,8 @@ def test_the_double_pendulum_swings_up(tmp_path):
 @pytest.mark.slow
 def test_the_callers_own_vmap_learns_as_the_command_does(tmp_path):
     own = np.array(own_vmap.main(seeds=3)).mean(axis=(1, 2))
-    results = jaxdqn.run(env="mountain_car", shaping="bonus", coef=[0, 10, 100], seeds=3, out=tmp_path, quiet=True)
+    results = jaxdqn.run(
+        env="mountain_car", shaping="bonus", coef=[0, 10, 100], seeds=3, out=tmp_path, quiet=True
+    )
     np.testing.assert_allclose(own, results.runs()["auc"].reshape(3, 3).mean(axis=1), atol=8)
     assert own[1] > -125 and own[2] < -170

@@ -97,7 +97,7 @@ def step(
     )
 
     state, obs = select(last, draws.start, (out.state, out.obs))
-    summary = zip(actor.finished, (1, *returns, out.terminated), strict=True)
+    summary = zip(actor.finished, (last, *returns, out.terminated), strict=True)
     finished = tuple(jnp.where(last, total + x, total) for total, x in summary)
     time, hold, returns = jax.tree.map(
         lambda x: jnp.where(last, 0, x), (actor.time + 1, jnp.maximum(hold - 1, 0), returns)

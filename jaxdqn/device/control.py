@@ -35,6 +35,21 @@ def _over_runs(size: int, batched: list[bool], flag: jax.Array) -> tuple[jax.Arr
     return in_any_run(flag.any()), False
 
 
+@custom_vmap
+def write_rows(ring: jax.Array, rows: jax.Array, cursor: jax.Array) -> jax.Array:
+    """A slice write into [..., capacity, width]. JAX's own rule for `vmap` makes it a scatter."""
+    return jax.lax.dynamic_update_slice_in_dim(ring, rows, cursor, -2, allow_negative_indices=False)
+
+
+@write_rows.def_vmap
+def _all_runs(size: int, batched: list[bool], *args: jax.Array) -> tuple[jax.Array, bool]:
+    ring, rows, cursor = (
+        x if has_runs else jax.lax.broadcast(x, (size,))
+        for x, has_runs in zip(args, batched, strict=True)
+    )
+    return write_rows(ring, rows, cursor[0]), True
+
+
 def repeat(times: Any, body: Callable[[Any, T], T], state: T) -> T:
     """`fori_loop` from 0, with no loop at all around a single pass."""
     if isinstance(times, int) and times == 1:

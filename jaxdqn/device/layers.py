@@ -1,24 +1,31 @@
 """The built-in network, on activations laid out as features × batch."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-THIN = 4  # up to this many rows, matrix-vector products beat one matrix product on CPU
+THIN = 4  # up to this many rows, a matrix product costs more to launch than to compute
+
+
+def _product(a: jax.Array, b: jax.Array) -> jax.Array:
+    """`a @ b`. A short inner dimension is written out, so that it fuses with what follows."""
+    if len(b) > THIN:
+        return a @ b
+    return reduce(jnp.add, [a[:, k, None] * b[k] for k in range(len(b))])
 
 
 @jax.custom_vjp
 def affine(kernel: jax.Array, bias: jax.Array, x: jax.Array) -> jax.Array:
-    """[out, in], [out], [in, batch] -> [out, batch]."""
-    return kernel @ x + bias[:, None]
+    """[out, in], [out], [in, batch] -> [out, batch], with the usual gradients in faster forms."""
+    return _product(kernel, x) + bias[:, None]
 
 
 def _cpu_gradients(kernel: jax.Array, x: jax.Array, g: jax.Array) -> tuple[jax.Array, ...]:
-    """The usual gradients of `affine`, in the forms that XLA's CPU backend runs fastest."""
+    """Matrix-vector products are faster here than thin matrix products and than sums."""
     if len(x) <= THIN:
         d_kernel = jnp.stack([g @ row for row in x], axis=1)
     elif len(g) <= THIN:
@@ -28,7 +35,7 @@ def _cpu_gradients(kernel: jax.Array, x: jax.Array, g: jax.Array) -> tuple[jax.A
     # Transpose the smaller operand, and apart: folded into the product, it forces a slow kernel.
     apart = jax.lax.optimization_barrier
     if len(g) <= THIN:
-        d_x = kernel.T @ g
+        d_x = _product(kernel.T, g)
     elif kernel.size <= g.size + x.size:
         d_x = apart(kernel.T) @ g
     else:
@@ -37,7 +44,10 @@ def _cpu_gradients(kernel: jax.Array, x: jax.Array, g: jax.Array) -> tuple[jax.A
 
 
 def _gradients(kernel: jax.Array, x: jax.Array, g: jax.Array) -> tuple[jax.Array, ...]:
-    return g @ x.T, g.sum(axis=1), kernel.T @ g
+    """On a GPU, sums over the batch share one kernel with whatever computes `g`."""
+    thin = len(x) <= THIN
+    d_kernel = jnp.stack([(g * row).sum(axis=1) for row in x], axis=1) if thin else g @ x.T
+    return d_kernel, g.sum(axis=1), _product(kernel.T, g)
 
 
 affine.defvjp(

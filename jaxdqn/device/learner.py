@@ -20,13 +20,13 @@ class Learner(NamedTuple):
     params: jax.Array  # [size]: flat, so that the optimiser is a few kernels in all
     target_params: jax.Array  # [size]
     adam: Any  # its `count` is the number of updates made
-    sums: jax.Array  # [2, batch]: TD loss and Q, summed since the last evaluation
+    sums: tuple[jax.Array, jax.Array]  # [batch]: TD loss and Q, summed since the last evaluation
 
 
 def init(problem: Problem, key: jax.Array) -> Learner:
     params = problem.network.init(key)
-    sums = jnp.zeros((2, problem.settings.batch_size), jnp.float32)
-    return Learner(params, params, ADAM.init(params), sums)
+    sums = jnp.zeros(problem.settings.batch_size, jnp.float32)
+    return Learner(params, params, ADAM.init(params), (sums, sums))
 
 
 def _pick(q_values: jax.Array, action: jax.Array) -> jax.Array:
@@ -75,7 +75,7 @@ def update(
     learner = learner._replace(
         params=learner.params - lr * direction,
         adam=adam._replace(count=learner.adam.count + ready),  # type: ignore[union-attr]
-        sums=learner.sums + jnp.where(ready, jnp.stack([losses, q]), 0),
+        sums=jax.tree.map(lambda total, x: total + ready * x, learner.sums, (losses, q)),
     )
     return learner, target - q
 

@@ -61,10 +61,9 @@ def make_network(
     ends = list(itertools.accumulate(leaf.size for leaf in leaves))
 
     def unflatten(params: jax.Array) -> Any:
-        return structure.unflatten(
-            params[end - leaf.size : end].reshape(leaf.shape)
-            for leaf, end in zip(leaves, ends, strict=True)
-        )
+        places = zip(leaves, ends, strict=True)
+        pieces = [params[end - leaf.size : end].reshape(leaf.shape) for leaf, end in places]
+        return jax.tree.unflatten(structure, pieces)
 
     def q_values(weights: Any, obs: jax.Array) -> jax.Array:
         out = module.apply(weights, inputs(obs))

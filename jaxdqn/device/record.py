@@ -44,10 +44,12 @@ def note(
     hyper: Hyper,
 ) -> Record:
     """Enter evaluation `index`. A mean over no updates or no episodes is NaN."""
-    loss, q = learner.sums.mean(axis=1) / (learner.adam.count - record.updates)
+    loss, q = (x.mean() / (learner.adam.count - record.updates) for x in learner.sums)
     episodes, *sums = (x.sum() for x in actor.finished)
     row = jnp.stack([score, loss, q / hyper.reward_scale, eps, *(x / episodes for x in sums)])
-    finite = [jnp.isfinite(x).all() for x in (score, learner.params, learner.sums, learner.adam.nu)]
+    finite = [
+        jnp.isfinite(x).all() for x in (score, learner.params, *learner.sums, learner.adam.nu)
+    ]
     diverged = record.diverged | ~jnp.stack(finite).all()
     keep = (score >= record.kept_return) & ~diverged  # a tie keeps the later network
     due = jnp.array(snapshot_evals(settings), jnp.int32) == index

@@ -41,7 +41,9 @@ def built_in(signals: Sequence[Signal]) -> Shaping:
     def term(transition: Transition, params: Any, hyper: Hyper) -> jax.Array:
         # A switch, so that a run on CPU computes only its own signal.
         terms = [partial(kind, f, params=params) for kind in (bonus, potential) for f in signals]
-        index = jnp.where(hyper.shaping > 0, 1 + (hyper.shaping - 1) * len(signals) + hyper.signal, 0)
+        index = jnp.where(
+            hyper.shaping > 0, 1 + (hyper.shaping - 1) * len(signals) + hyper.signal, 0
+        )
         return hyper.coef * jax.lax.switch(index, [lambda _: jnp.float32(0), *terms], transition)
 
     return term

@@ -55,7 +55,7 @@ class Grid:
         shape = (self.points,) * len(self.task.state_ranges)
         return self.state(jnp.unravel_index(jnp.arange(self.size), shape))
 
-    def corners(self, state: Any) -> list[tuple[jax.Array, jax.Array, Any]]:
+    def corners(self, state: Any) -> list[tuple[Any, Any, Any]]:
         """The flat index, weight and state of each corner of the cell around `state`."""
         sides = []
         for x, (low, gap, wraps) in zip(state, self._axes(), strict=True):
@@ -92,7 +92,9 @@ def look_ahead(grid: Grid, terms: Terms, gamma: float, state: Any) -> tuple[jax.
     return jax.vmap(one)(jnp.arange(task.num_actions, dtype=jnp.int32))
 
 
-def _q_values(values: jax.Array, rewards: jax.Array, flats: jax.Array, discounts: jax.Array) -> list:
+def _q_values(
+    values: jax.Array, rewards: jax.Array, flats: jax.Array, discounts: jax.Array
+) -> list:
     """[..., shapings] for each action, from `look_ahead` with any leading axes."""
 
     def at(index: jax.Array) -> jax.Array:

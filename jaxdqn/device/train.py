@@ -236,7 +236,7 @@ class Trainer:
         return state._replace(
             evaluations=index + 1,
             record=record.note(s, state.record, index, scores.mean(), eps, learning, acting, hyper),
-            learner=learning._replace(sums=jnp.zeros_like(learning.sums)),
+            learner=learning._replace(sums=jax.tree.map(jnp.zeros_like, learning.sums)),
             actor=acting._replace(finished=jax.tree.map(jnp.zeros_like, acting.finished)),
         )
 

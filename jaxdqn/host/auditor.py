@@ -64,7 +64,9 @@ def check(combinations: list[Settings], builder: Builder, points: int | None) ->
     for name in set(task.periodic) - set(ranges._fields):
         raise unknown("field in PERIODIC:", name, ranges._fields)
     if len(state) not in POINTS:
-        raise InputError(f"{cannot} its state has {len(state)} numbers; a grid takes {max(POINTS)}.")
+        raise InputError(
+            f"{cannot} its state has {len(state)} numbers; a grid takes {max(POINTS)}."
+        )
 
     points = points or POINTS[len(state)]
     if points < 9:
@@ -84,7 +86,7 @@ def _is_random(task: Task) -> bool:
     def differs() -> jax.Array:
         keys = jax.random.split(jax.random.key(0), (2, grid.size))
         actions = jnp.arange(grid.size, dtype=jnp.int32) % task.num_actions
-        step = jax.vmap(lambda *args: task.step(*args, task.params)._replace(obs=None))
+        step = jax.vmap(lambda key, state, action: task.step(key, state, action, task.params))
         both = jax.vmap(step, (0, None, None))(keys, grid.states(), actions)
         return jnp.stack([((a != b) & (a == a)).any() for a, b in jax.tree.leaves(both)]).any()
 
@@ -145,7 +147,9 @@ def _solve_twice(
         one = partial(solver.play, grid, terms, gamma, values)
         return jax.vmap(jax.vmap(one, (0, None)), (None, 0))(starts, jnp.arange(count))
 
-    returns, ended, strayed = map(jnp.stack, zip(play(coarse, rough), play(fine, values), strict=True))
+    returns, ended, strayed = map(
+        jnp.stack, zip(play(coarse, rough), play(fine, values), strict=True)
+    )
     found = {"returns": returns, "ended": ended, "strayed": strayed}
     found["finite"] = jnp.isfinite(values).all()
     if len(task.state_ranges) == 2:
@@ -158,7 +162,9 @@ def _solve_twice(
 def _require_sound(settings: Settings, task: Task, found: dict[str, Any]) -> None:
     if not found["finite"]:
         raise InputError("A reward or a shaping term is NaN or infinite within STATE_RANGES.")
-    for name, left in zip(task.state_ranges._fields, found["strayed"].any(axis=(0, 1, 2)), strict=True):
+    for name, left in zip(
+        task.state_ranges._fields, found["strayed"].any(axis=(0, 1, 2)), strict=True
+    ):
         if left:
             raise InputError(
                 f"--env {settings.env} cannot be audited: an optimal policy takes {name} outside "

@@ -91,7 +91,9 @@ class Builder:
         if s.reward_scale == "auto":
             # Between one reward and a whole return, so that both are within a network's reach.
             found = self._probe(s)
-            size = np.sqrt(found.largest_reward) * np.sqrt(max(found.largest_reward, found.largest_return))
+            size = np.sqrt(found.largest_reward) * np.sqrt(
+                max(found.largest_reward, found.largest_return)
+            )
             hyper = hyper._replace(reward_scale=np.float32(1 / size if size > 0 else 1))
         if not s.scale_obs:
             return hyper
@@ -157,7 +159,9 @@ class Builder:
         if traced := self._traced_params(s):
             with user_code.blame(f"--env {s.env}, with --env-param {traced[0]} as an array,"):
                 values = {name: np.float32(s.env_params[name]) for name in traced}
-                jax.eval_shape(lambda x: sample(replace(raw, params=with_values(raw.params, x))), values)
+                jax.eval_shape(
+                    lambda x: sample(replace(raw, params=with_values(raw.params, x))), values
+                )
         return problem
 
     def _remember(self, name: str, code: Any, traced: Callable[[], Any]) -> None:

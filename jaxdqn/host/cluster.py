@@ -29,7 +29,9 @@ def join(coordinator: str | None, study_options: dict[str, Any]) -> tuple[int, i
     options: dict[str, Any] = {}
     if coordinator:
         if (shard := study_options["shard"]) is None:
-            raise InputError("--coordinator needs --shard I/N: this process, and how many there are.")
+            raise InputError(
+                "--coordinator needs --shard I/N: this process, and how many there are."
+            )
         options = {
             "coordinator_address": coordinator,
             "coordinator_bind_address": coordinator,

@@ -27,7 +27,7 @@ def _require_scalar(what: str, x: Any) -> None:
 
 
 def _require_same(what: str, first: Any, later: Any) -> None:
-    if jax.tree.structure(first) != jax.tree.structure(later):
+    if len({jax.tree.structure(first), jax.tree.structure(later)}) > 1:
         raise InputError(f"{what} has a different structure after step than after reset.")
     for (path, a), b in zip(jax.tree.leaves_with_path(first), jax.tree.leaves(later), strict=True):
         if (a.shape, a.dtype) != (b.shape, b.dtype):

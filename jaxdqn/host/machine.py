@@ -60,7 +60,10 @@ class Machine:
     def compiler_options(self) -> dict[str, Any]:
         if self.workers[0].platform == "gpu":
             return {"xla_gpu_shard_autotuning": False}  # each process compiles programs of its own
-        return {"xla_cpu_prefer_vector_width": 512, "xla_cpu_copy_insertion_use_region_analysis": True}
+        return {
+            "xla_cpu_prefer_vector_width": 512,
+            "xla_cpu_copy_insertion_use_region_analysis": True,
+        }
 
 
 def _words(path: Path) -> list[str]:

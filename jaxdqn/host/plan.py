@@ -61,11 +61,8 @@ def nbytes(tree: Any) -> int:
 
 
 def size_in_words(count: float) -> str:
-    for unit in ("KiB", "MiB", "GiB", "TiB"):
-        count /= 1024
-        if count < 1024:
-            break
-    return f"{count:,.1f} {unit}"
+    power = 1 + (count >= 2**20) + (count >= 2**30)
+    return f"{count / 1024**power:,.1f} {'KMG'[power - 1]}iB"
 
 
 def scratch_bytes(trainer: Trainer, state: Any) -> int:
@@ -77,7 +74,9 @@ def scratch_bytes(trainer: Trainer, state: Any) -> int:
     def forward_words(batch: int) -> int:
         obs = jax.ShapeDtypeStruct((batch, problem.features), np.float32)
         equations = jax.make_jaxpr(network.q_values)(weights, obs).eqns
-        return sum(getattr(out.aval, "size", 0) for equation in equations for out in equation.outvars)
+        return sum(
+            getattr(out.aval, "size", 0) for equation in equations for out in equation.outvars
+        )
 
     width = row_width(problem.features, trainer.layout.cached)
     start = start_words(problem.task)

@@ -72,12 +72,16 @@ class Player:
 
         Otherwise the states that the policy visits, by their first two numbers.
         """
-        policy, ranges, observe = self.results.policy(self.run), self.task.state_ranges, self.task.observe
+        policy, ranges, observe = (
+            self.results.policy(self.run),
+            self.task.state_ranges,
+            self.task.observe,
+        )
         if observe and len(getattr(ranges, "_fields", ())) == 2 and self.settings.history == 1:
-            grid = np.stack(np.meshgrid(*(np.linspace(*ends, MAP_POINTS) for ends in ranges)))
+            grid = np.stack(np.meshgrid(*(np.linspace(a, b, MAP_POINTS) for a, b in ranges)))
             states = type(ranges)(*jnp.asarray(grid.reshape(2, -1)))
-            obs = jax.vmap(lambda state: flatten_obs(observe(state, self.params)))(states)
-            obs = np.asarray(obs).reshape(*grid.shape[1:], *self.task.obs_shape)
+            seen = jax.vmap(lambda state: flatten_obs(observe(state, self.params)))(states)
+            obs = np.asarray(seen).reshape(*grid.shape[1:], *self.task.obs_shape)
             return Plane(list(ranges._fields), grid, np.asarray(policy.q_values(obs)))
         played = self.episodes(count=MAP_EPISODES)
         obs = np.concatenate([episode.obs for episode in played])

@@ -38,7 +38,8 @@ def lower(group: Group, machine: Machine, sharding: Any) -> Programs:
 
     def one(function: Callable[..., Any], *args: Any, donate: tuple[int, ...] = ()) -> Any:
         shapes = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((group.width, *x.shape), x.dtype, sharding=sharding), args
+            lambda x: jax.ShapeDtypeStruct((group.width, *x.shape), x.dtype, sharding=sharding),
+            args,
         )
         batch = over_runs(function, machine.batched)
         return jax.jit(batch, donate_argnums=donate, out_shardings=sharding).lower(*shapes)

@@ -158,7 +158,9 @@ class Results:
         """Every setting of a run."""
         if run not in self._index:
             planned = run in range(len(self._planned))
-            raise InputError(f"{'Not finished:' if planned else 'There is no'} run {run}. {self.status}")
+            raise InputError(
+                f"{'Not finished:' if planned else 'There is no'} run {run}. {self.status}"
+            )
         return self.manifest.combinations[self._planned[run][0]]
 
     def stored(self, run: int, network: str | int) -> Stored:
@@ -193,7 +195,7 @@ class Results:
             {"combination": c.number, "label": c.label} | c.settings | c.counts
             for c in self.combinations
         ]
-        by_size = defaultdict(list)
+        by_size: dict[int, list[Any]] = defaultdict(list)
         for row, c in zip(rows, self.combinations, strict=True):
             by_size[len(c.seeds)] += [(row, name, c.counted[name]) for name in MEASURES]
         for cells in by_size.values():
@@ -205,7 +207,7 @@ class Results:
     @cached_property
     def combinations(self) -> list[Combination]:
         """Those with any finished run."""
-        members = defaultdict(dict)  # type: ignore[var-annotated]
+        members: dict[int, dict[int, Any]] = defaultdict(dict)
         for path in sorted({path for path, _ in self._index.values()}):
             with parts.reading(path) as part:
                 columns = [part[name] for name in ("run", "diverged", "test_returns", "curve")]

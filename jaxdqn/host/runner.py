@@ -86,7 +86,7 @@ class Runner:
             self.job.checkpoints.release(self.writer.flush())
 
     def _batches(self) -> list[list[Run]]:
-        """The runs of a batch are in step: all new, or all from one checkpoint. Those come first."""
+        """The runs of a batch are in step: all from one checkpoint (these first), or all new."""
         alike = defaultdict(list)
         for run in self.group.runs:
             alike[self.job.checkpoints.latest.get(run.number)].append(run)
@@ -145,7 +145,9 @@ class Runner:
         leaves, structure = jax.tree.flatten(self.group.state)
         like = [jax.ShapeDtypeStruct((len(padded), *x.shape), x.dtype) for x in leaves]
         saved = self.job.checkpoints.restore([run.number for run in padded], like)
-        return saved and jax.device_put(structure.unflatten(saved), device, may_alias=False)
+        return saved and jax.device_put(
+            jax.tree.unflatten(structure, saved), device, may_alias=False
+        )
 
 
 def _first(counter: jax.Array) -> int:

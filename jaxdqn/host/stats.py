@@ -69,7 +69,9 @@ def paired(differences: np.ndarray) -> Paired:
     error = float(differences.std(ddof=1)) / np.sqrt(n)
     margin = float(stdtrit(n - 1, 1 - ALPHA / 2) * error)
     p_value = float(2 * stdtr(n - 1, -abs(mean) / error) if error else mean == 0)
-    return Paired(mean, mean - margin, mean + margin, improved, p_value if n >= MIN_SEEDS else np.nan)
+    return Paired(
+        mean, mean - margin, mean + margin, improved, p_value if n >= MIN_SEEDS else np.nan
+    )
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:
@@ -85,7 +87,9 @@ def judge(differences: list[np.ndarray]) -> list[dict[str, float | str]]:
     """A test and a verdict for each comparison, corrected over all of them. More is better."""
     tests = [paired(d) for d in differences]
     rows: list[dict[str, float | str]] = []
-    for d, test, p in zip(differences, tests, holm(np.array([t.p_value for t in tests])), strict=True):
+    for d, test, p in zip(
+        differences, tests, holm(np.array([t.p_value for t in tests])), strict=True
+    ):
         if np.isnan(p):
             verdict = TOO_FEW if len(d) < MIN_SEEDS else NO_DATA
         else:

@@ -62,7 +62,9 @@ def parameters(params: Any) -> dict[str, Any]:
         names = [field.name for field in dataclasses.fields(params)]
     else:
         names = list(getattr(params, "_fields", ()))
-    hints = {k: x for c in type(params).__mro__[::-1] for k, x in inspect.get_annotations(c).items()}
+    hints = {
+        k: x for c in type(params).__mro__[::-1] for k, x in inspect.get_annotations(c).items()
+    }
     kinds = {}
     for name in names:
         value = getattr(params, name)

@@ -105,7 +105,7 @@ class Config:
     snapshots: Axis[int] = _setting("schedule", v.whole(0, 100), 3,
         "networks saved along the way, besides the kept and the final one")
 
-    lr: Axis[float] = _setting("learning", v.number(0, above=True), 3e-3,
+    lr: Axis[float] = _setting("learning", v.number(0, above=True), 2e-3,
         "Adam's learning rate at the start", traced=True)
     lr_end: Axis[float] = _setting("learning", _FRACTION, 0.02,
         "the share of --lr left at the end of a linear decay", traced=True)
@@ -128,7 +128,7 @@ class Config:
 
     eps_start: Axis[float] = _setting("exploration", _FRACTION, 1.0,
         "ε at the start", traced=True)
-    eps_end: Axis[float] = _setting("exploration", _FRACTION, 0.05,
+    eps_end: Axis[float] = _setting("exploration", _FRACTION, 0.01,
         "ε after its linear decay", traced=True)
     eps_fraction: Axis[float] = _setting("exploration", _FRACTION, 0.4,
         "the share of the run over which ε decays", traced=True)
@@ -207,7 +207,9 @@ class Settings(dict[str, Any]):
     @property
     def task_label(self) -> str:
         """The env and the parameters set on it."""
-        return " ".join([self.env, *(f"{k}={spell(x)}" for k, x in sorted(self.env_params.items()))])
+        return " ".join(
+            [self.env, *(f"{k}={spell(x)}" for k, x in sorted(self.env_params.items()))]
+        )
 
     @property
     def identity(self) -> frozenset[tuple[str, Any]]:

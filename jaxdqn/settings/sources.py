@@ -61,7 +61,7 @@ def read_baseline(raw: Any) -> dict[str, Any]:
     """`lottery=1`, several such words, or a mapping, as checked settings."""
     if not isinstance(raw, Mapping):
         words = [str(word) for word in raw] if isinstance(raw, list | tuple) else str(raw).split()
-        raw = dict(word.split("=", 1) if "=" in word else ("shaping", word) for word in words)
+        raw = dict(word.split("=", 1) if "=" in word else ["shaping", word] for word in words)
     baseline = {}
     for key, value in raw.items():
         name = key.replace("-", "_")

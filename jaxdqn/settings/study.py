@@ -142,7 +142,9 @@ def _complete(given: dict[str, Any], declared: Declared, objects: dict[str, Any]
 def _check(s: Settings) -> None:
     schedule = Schedule.of(s)
     if s.steps <= s.warmup:
-        raise InputError(f"--steps {s.steps} must exceed --warmup {s.warmup}, or nothing is learnt.")
+        raise InputError(
+            f"--steps {s.steps} must exceed --warmup {s.warmup}, or nothing is learnt."
+        )
     if schedule.vector_steps < s.n_step:
         least = s.n_step * s.num_envs
         raise InputError(f"--steps must be at least --n-step × --num-envs, which is {least:,}.")

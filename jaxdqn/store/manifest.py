@@ -55,7 +55,9 @@ class Manifest:
                 )
             common = content.pop("settings")
             merged = [common | varied for varied in content["combinations"]]
-            content["combinations"] = [Settings({k: c[k] for k in RUN_SETTINGS} | c) for c in merged]
+            content["combinations"] = [
+                Settings({k: c[k] for k in RUN_SETTINGS} | c) for c in merged
+            ]
             manifest = cls(**content)
             known = range(len(merged))
             if len(manifest.tasks) != len(merged) or not manifest.blocks:

@@ -33,7 +33,7 @@ def reading(path: Path) -> Iterator[Any]:
 
 def index(folder: Path) -> dict[int, tuple[Path, int]]:
     """The part and the row in it of each finished run."""
-    found = {}
+    found: dict[int, tuple[Path, int]] = {}
     for path in paths(folder):
         with reading(path) as part:
             found |= {run: (path, row) for row, run in enumerate(part["run"].tolist())}
@@ -45,7 +45,9 @@ def timing(folder: Path) -> dict[str, float]:
     for path in paths(folder):
         with reading(path) as part:
             totals += part["timing"]
-    return {k: float(x) if k.endswith("_s") else int(x) for k, x in zip(TIMING, totals, strict=True)}
+    return {
+        k: float(x) if k.endswith("_s") else int(x) for k, x in zip(TIMING, totals, strict=True)
+    }
 
 
 class PartWriter:
@@ -62,7 +64,9 @@ class PartWriter:
 
     def add(self, runs: Sequence[int], outcomes: dict[str, np.ndarray]) -> None:
         """`outcomes` has a row for each run; any further rows are padding."""
-        self.waiting += [(run, {k: x[i] for k, x in outcomes.items()}) for i, run in enumerate(runs)]
+        self.waiting += [
+            (run, {k: x[i] for k, x in outcomes.items()}) for i, run in enumerate(runs)
+        ]
 
     def due(self) -> bool:
         if not self.waiting:

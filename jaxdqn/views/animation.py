@@ -28,7 +28,10 @@ def playing(player: Player) -> bytes:
 def stages(player: Player) -> bytes:
     """The snapshots and the final network side by side, from the same start."""
     steps = Schedule.of(player.settings).eval_steps
-    saved: list[tuple[str | int, int]] = [*enumerate(snapshot_evals(player.settings)), ("final", -1)]
+    saved: list[tuple[str | int, int]] = [
+        *enumerate(snapshot_evals(player.settings)),
+        ("final", -1),
+    ]
     shown = saved[:: -(-len(saved) // MAX_STAGES) * -1][::-1]
     return _gif(player, [(f"{steps[i]:,} steps", player.episodes(name)[0]) for name, i in shown])
 
@@ -40,7 +43,9 @@ def _gif(player: Player, panels: Sequence[tuple[str, Episode]]) -> bytes:
         frame = Image.new("P", (SIDE * len(panels), SIDE + 20), PAPER)
         frame.putpalette(PALETTE)
         for i, (title, episode) in enumerate(panels):
-            frame.paste(_scene(player, episode, min(time, len(episode.actions) - 1)), (i * SIDE, 20))
+            frame.paste(
+                _scene(player, episode, min(time, len(episode.actions) - 1)), (i * SIDE, 20)
+            )
             caption = f"{title}: return {episode.total:.0f}"
             ImageDraw.Draw(frame).text((i * SIDE + 10, 3), caption, INK, FONT)
         frames.append(frame)

@@ -46,7 +46,9 @@ def policies(audit: "Audit") -> Figure:
     colours, patches = style.action_colours(audit.task.num_actions, audit.task.action_names)
     for place, i in enumerate(shown):
         ax = made.add_subplot(down, across, place + 1)
-        ax.imshow(colours[audit.maps[i]], origin="lower", extent=(*ranges[0], *ranges[1]), aspect="auto")
+        ax.imshow(
+            colours[audit.maps[i]], origin="lower", extent=(*ranges[0], *ranges[1]), aspect="auto"
+        )
         title = f"{style.plain(audits.label(rows[i]), 34)}\nreturn {rows[i]['true_return']:.1f}"
         ax.set_title(title, fontsize="small")
         ax.set(xlabel=ranges._fields[0], ylabel="" if place % across else ranges._fields[1])

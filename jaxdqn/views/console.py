@@ -21,7 +21,11 @@ from jaxdqn.views import verdicts
 
 MAX_ROWS = 24
 LINE_SECONDS = 5.0
-SHORT = {stats.UNCLEAR: "not distinguishable", stats.TOO_FEW: "no verdict", stats.NO_DATA: "no verdict"}
+SHORT = {
+    stats.UNCLEAR: "not distinguishable",
+    stats.TOO_FEW: "no verdict",
+    stats.NO_DATA: "no verdict",
+}
 
 
 class Screen:

@@ -28,7 +28,9 @@ def figures(results: Results) -> dict[str, Figure]:
     rows = min(len(results.combinations), plots.MAX_SPREAD + 1)
     for measure in JUDGED:
         if plots.response_axes(results):
-            made[f"response-{measure}"] = style.figure(partial(plots.response, results, measure=measure))
+            made[f"response-{measure}"] = style.figure(
+                partial(plots.response, results, measure=measure)
+            )
         draw = partial(plots.spread, results, measure=measure)
         made[f"spread-{measure}"] = style.figure(draw, max(2.4, 1.5 + 0.26 * rows))
     made["diagnostic-exploitation"] = style.figure(partial(plots.exploitation, results))

@@ -19,7 +19,16 @@ from jaxdqn.views import style
 from jaxdqn.views.audit_plots import regret
 from jaxdqn.views.run_plots import episode, evaluations, policy_map
 
-__all__ = ["curves", "episode", "evaluations", "exploitation", "policy_map", "regret", "response", "spread"]
+__all__ = [
+    "curves",
+    "episode",
+    "evaluations",
+    "exploitation",
+    "policy_map",
+    "regret",
+    "response",
+    "spread",
+]
 
 MAX_SPREAD = 24  # combinations
 MAX_POINTS = 200  # of a curve; neighbouring evaluations are averaged beyond that
@@ -94,8 +103,11 @@ def curves(results: Results, ax: Axes | None = None, column: str = "return") -> 
     """
     if column not in CURVE_COLUMNS:
         raise unknown("column", column, CURVE_COLUMNS)
-    ax, featured, entries = style.axes(ax), _featured(results), {}
-    sound = [c.curves[~c.diverged, :, 0].min() for c in results.combinations if not c.diverged.all()]
+    ax, featured = style.axes(ax), _featured(results)
+    entries: dict[str, Any] = {}
+    sound = [
+        c.curves[~c.diverged, :, 0].min() for c in results.combinations if not c.diverged.all()
+    ]
     worst = min(sound, default=np.nan)
     if column == "return":
         shown = {c.number for c, *_ in featured}
@@ -134,14 +146,15 @@ def exploitation(results: Results, ax: Axes | None = None) -> Axes:
     others = []
     for c in results.combinations:
         late = c.curves[~c.diverged, 3 * len(c.steps) // 4 :][..., columns]
-        point = _middle(late.reshape(-1, 2).T)
+        x, y = _middle(late.reshape(-1, 2).T)
         if c.number in marks:
             colour, marker = marks[c.number]
-            entries[c.label] = ax.scatter(*point, color=colour, marker=marker, s=55, zorder=3)
+            entries[c.label] = ax.scatter(x, y, color=colour, marker=marker, s=55, zorder=3)
         else:
-            others.append(point)
+            others.append((x, y))
     if others:
-        entries[f"{len(others):,} others"] = ax.scatter(*np.array(others).T, color=style.FAINT, s=14)
+        xs, ys = zip(*others, strict=True)
+        entries[f"{len(others):,} others"] = ax.scatter(xs, ys, color=style.FAINT, s=14)
     ax.set(xlabel=TITLES["shaped_return"], ylabel=TITLES["train_return"])
     style.legend(ax, entries)
     return ax
@@ -213,7 +226,9 @@ def response(results: Results, ax: Axes | None = None, measure: str = "auc") -> 
 
 def _heat_map(results: Results, ax: Axes, measure: str, across: str, up: str) -> Axes:
     rows = results.summary_rows
-    xs, ys = (sorted({r.get(n) for r in rows}, key=lambda x: (x is not None, x)) for n in (across, up))
+    xs, ys = (
+        sorted({r.get(n) for r in rows}, key=lambda x: (x is not None, x)) for n in (across, up)
+    )
     cells = np.full((len(ys), len(xs)), np.nan)
     better = np.fmin if measure == "steps_to_solve" else np.fmax
     for row in rows:

@@ -31,7 +31,9 @@ def episode(results: Results, run: int, ax: Axes | None = None) -> Axes:
     (played,), entries = player.episodes(), {}
     for colour, (name, values) in zip(style.COLOURS, player.profile(played).items(), strict=False):
         (entries[name],) = ax.plot(values, color=colour, linewidth=2)
-    ax.set(xlabel="step", ylabel=style.plain(", ".join(entries)), title=f"return {played.total:.1f}")
+    ax.set(
+        xlabel="step", ylabel=style.plain(", ".join(entries)), title=f"return {played.total:.1f}"
+    )
     behind = ax.twinx()
     time = range(len(played.actions))
     (entries["action"],) = behind.step(time, played.actions, where="post", color=style.FAINT)
@@ -56,7 +58,7 @@ def policy_map(results: Results, run: int, ax: Axes | None = None, value: bool =
     if points.ndim == 3:
         drawn = ax.pcolormesh(*points, shade, cmap=palette, rasterized=True)
     else:
-        drawn = ax.scatter(*points, c=shade, cmap=palette, s=8)  # type: ignore[assignment]
+        drawn = ax.scatter(points[0], points[1], c=shade, cmap=palette, s=8)  # type: ignore[assignment]
     if value:
         ax.figure.colorbar(drawn, ax=ax, label="value, shaping included")
     else:

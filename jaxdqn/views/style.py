@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
-from matplotlib.patches import Patch
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers. Markers differ too.
@@ -52,7 +52,9 @@ def action_colours(count: int, names: tuple[str, ...]) -> tuple[np.ndarray, list
     """A colour for each action, [count, 4], and a legend's entries for them."""
     colours = to_rgba_array([COLOURS[a % len(COLOURS)] for a in range(count)])
     labels = names or [f"action {a}" for a in range(count)]
-    return colours, [Patch(color=c, label=plain(x)) for c, x in zip(colours[:7], labels, strict=False)]
+    return colours, [
+        Patch(color=c, label=plain(x)) for c, x in zip(colours[:7], labels, strict=False)
+    ]
 
 
 def log_x_if_wide(ax: Axes, values: Any) -> None:

@@ -67,5 +67,7 @@ def headline(rows: list[dict[str, Any]]) -> list[str]:
                 clauses.append(f"{counts[verdict]} of {len(tests)} {verdict}")
         bases = {test["baseline"] for test in tests}
         base = bases.pop() if len(bases) == 1 else "each one's baseline"
-        sentences.append(f"{meaning.capitalize()} ({measure}), against {base}: {'; '.join(clauses)}.")
+        sentences.append(
+            f"{meaning.capitalize()} ({measure}), against {base}: {'; '.join(clauses)}."
+        )
     return sentences

@@ -91,7 +91,9 @@ def test_env_params_in_any_spelling(words):
     )  # fmt: skip
 
 
-@pytest.mark.parametrize("preset", ["mountain-car-article", "mountain-car-article-printed", "pendulum-article"])
+@pytest.mark.parametrize(
+    "preset", ["mountain-car-article", "mountain-car-article-printed", "pendulum-article"]
+)
 def test_a_dry_run_of_each_preset_prints_its_plan_and_writes_nothing(tmp_path, preset):
     done = command("sweep", "--preset", preset, "--dry-run", cwd=tmp_path)
     assert done.returncode == 0 and not list(tmp_path.iterdir())
@@ -109,7 +111,9 @@ def test_a_signal_stops_the_sweep_and_says_how_to_go_on(tmp_path, number, status
     process.send_signal(number)
     _, err = process.communicate(timeout=60)
     (out,) = (tmp_path / "runs").iterdir()
-    assert process.returncode == status and f"--out runs/{out.name}" in err and "Traceback" not in err
+    assert (
+        process.returncode == status and f"--out runs/{out.name}" in err and "Traceback" not in err
+    )
     with pytest.warns(UserWarning, match="unfinished"):
         assert len(jaxdqn.load(out).runs()["run"]) > 0
 
@@ -136,7 +140,7 @@ def test_twenty_kills_change_nothing(tmp_path):
 def test_two_distributed_processes_make_the_same_study(study, tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        address = "127.0.0.1:{}".format(free.getsockname()[1])
+        address = f"127.0.0.1:{free.getsockname()[1]}"
     processes = [
         start("sweep", *STUDY, "--out", tmp_path, "--coordinator", address, "--shard", f"{i}/2")
         for i in range(2)

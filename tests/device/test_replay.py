@@ -27,7 +27,9 @@ def bits(count, seed=1):
 
 def fill(scheme, envs, steps):
     """Rows numbered from 1, so that an empty slot shows as 0."""
-    add = jax.jit(lambda replay, rows, n: scheme.add(replay, Arrival(rows, None, None, None), n, HYPER))
+    add = jax.jit(
+        lambda replay, rows, n: scheme.add(replay, Arrival(rows, None, None, None), n, HYPER)
+    )
     replay = scheme.init(HYPER)
     for n in range(0, steps * envs, envs):
         replay = add(replay, np.arange(n + 1, n + envs + 1, dtype=np.float32)[:, None], n)
@@ -52,7 +54,9 @@ def test_every_filled_slot_is_sampled_and_no_empty_one(make):
 
 
 def test_hashed_indices_are_uniform_and_independent_between_lanes():
-    drawn = np.array(noise.below(noise.spread(noise.words(jax.random.key(0), jnp.arange(2000), 1), 128), 20))
+    drawn = np.array(
+        noise.below(noise.spread(noise.words(jax.random.key(0), jnp.arange(2000), 1), 128), 20)
+    )
     pairs = (drawn[..., ::2] * 20 + drawn[..., 1::2]).ravel()
     assert stats.chisquare(np.bincount(pairs, minlength=400)).pvalue > 0.001
 
@@ -149,7 +153,9 @@ def test_n_step_returns_equal_a_plain_loop(seed, n):
     last = (random.random((30, 2)) < 0.3) | (np.arange(30) == 29)[:, None]
     terminal = last & (random.random((30, 2)) < 0.5)  # the other ends are time limits
     discount, action = np.where(terminal, 0, 0.9).astype(np.float32), np.zeros((30, 2), np.int32)
-    got = jax.device_get(n_step(experience.Experience(obs, action, reward, discount, next_obs, last, reward), n))
+    got = jax.device_get(
+        n_step(experience.Experience(obs, action, reward, discount, next_obs, last, reward), n)
+    )
     for t, env in np.ndindex(30, 2):
         total = 0.0
         for k in range(n):

@@ -52,8 +52,8 @@ def test_replay_holds_true_final_observations_and_n_step_returns(replay):
 @pytest.mark.parametrize("updates_per_step, steps", [(1, 1009), (3, 343)])
 def test_the_target_syncs_by_updates_whatever_the_env_count(updates_per_step, steps):
     trainer = jaxdqn.make_trainer(
-        num_envs=7, target_period=100, steps=7 * steps, warmup=70, updates_per_step=updates_per_step,
-        **RAW | {"evals": steps},
+        num_envs=7, target_period=100, steps=7 * steps, warmup=70,
+        updates_per_step=updates_per_step, **RAW | {"evals": steps},
     )  # fmt: skip
 
     def one(state, _):
@@ -77,7 +77,9 @@ def test_caching_target_values_and_the_block_length_change_nothing_learnt():
     fast, plain = (jaxdqn.make_trainer(buffer_size=300, **settings, **RAW) for _ in range(2))
     assert fast.layout.cached and fast.layout.sync_rounds
     plain.layout = Layout(7, 0, 0, jaxdqn.device.replay.uniform.uniform(300, 7))
-    np.testing.assert_allclose(trained(fast).learner.params, trained(plain).learner.params, atol=1e-4)
+    np.testing.assert_allclose(
+        trained(fast).learner.params, trained(plain).learner.params, atol=1e-4
+    )
 
 
 def test_steps_are_at_most_one_vector_step_over_and_truly_reported():
@@ -100,11 +102,15 @@ def test_epsilon_decays_and_a_fraction_of_zero_gives_the_final_one_at_once():
     hyper = jaxdqn.make_trainer(eps_start=1, eps_end=0.2, eps_fraction=0.5).hyper
     progress = jnp.array([0, 0.25, 0.5, 1])
     np.testing.assert_allclose(actor.epsilon(progress, hyper), [1, 0.6, 0.2, 0.2], rtol=1e-6)
-    np.testing.assert_allclose(actor.epsilon(progress, hyper._replace(eps_fraction=0)), 0.2, rtol=1e-6)
+    np.testing.assert_allclose(
+        actor.epsilon(progress, hyper._replace(eps_fraction=0)), 0.2, rtol=1e-6
+    )
 
 
 def test_random_actions_are_held():
-    trainer = jaxdqn.make_trainer(eps_end=1, num_envs=1, steps=4000, n_step=1, buffer_size=4000, **RAW)
+    trainer = jaxdqn.make_trainer(
+        eps_end=1, num_envs=1, steps=4000, n_step=1, buffer_size=4000, **RAW
+    )
     for hold in (1, 9):
         state = trained(trainer, hyper=trainer.hyper._replace(hold=np.float32(hold)))
         changes = np.diff(experience.unpack(state.replay.rows, 2).action) != 0
@@ -114,7 +120,9 @@ def test_random_actions_are_held():
 def play(trainer, output_bias, velocity_weight=0.0):
     """An episode of a hand-made network with one hidden unit, that pushes with the velocity."""
     params = jnp.array([0, 0, velocity_weight, *output_bias, 0, 0, 1], jnp.float32)
-    return jax.device_get(jax.jit(lambda: episodes.record(trainer.problem, params, KEY, 1, trainer.hyper))())
+    return jax.device_get(
+        jax.jit(lambda: episodes.record(trainer.problem, params, KEY, 1, trainer.hyper))()
+    )
 
 
 def test_mountain_car_with_no_push_lasts_exactly_200_steps():
@@ -127,7 +135,9 @@ def test_mountain_car_with_no_push_lasts_exactly_200_steps():
 def test_shaping_terms_along_an_episode_that_terminates(signal):
     f, params = mountain_car.SIGNALS[signal], mountain_car.Params()
     for shaping in ("potential", "bonus"):
-        trainer = jaxdqn.make_trainer(hidden="1", shaping=shaping, signal=signal, coef=7, reward_scale=1)
+        trainer = jaxdqn.make_trainer(
+            hidden="1", shaping=shaping, signal=signal, coef=7, reward_scale=1
+        )
         played, steps = play(trainer, [0, -1, -1e-3], 100.0)
         length, values = played.running.sum(), np.array(f(played.state[0], params))[:, 0]
         terms = steps.reward[:length, 0] + 1
@@ -140,7 +150,14 @@ def test_shaping_terms_along_an_episode_that_terminates(signal):
 
 def test_a_frame_history_is_newest_first_with_zeros_at_the_start():
     trainer = jaxdqn.make_trainer(
-        env="pendulum", observation="angle", history=4, num_envs=2, steps=620, warmup=10, n_step=1, **RAW
+        env="pendulum",
+        observation="angle",
+        history=4,
+        num_envs=2,
+        steps=620,
+        warmup=10,
+        n_step=1,
+        **RAW,
     )
     rows = experience.unpack(np.array(trained(trainer).replay.rows)[:620:2], 4)
     step = jax.jit(pendulum.step)
@@ -157,7 +174,9 @@ def test_defaults_learn_a_task_whatever_its_scales():
     trainer = jaxdqn.make_trainer(env=f"{PROBES}:Door", steps=16_000, evals=2)
     state = trained(trainer)
     assert state.record.curve[-1, 0] == 1e6
-    assert [trainer.act(state, {"cue": 5000.0 + cue, "blank": np.zeros((2, 2))}) for cue in (0, 1)] == [0, 1]
+    assert [
+        trainer.act(state, {"cue": 5000.0 + cue, "blank": np.zeros((2, 2))}) for cue in (0, 1)
+    ] == [0, 1]
 
 
 @pytest.mark.parametrize("replay", ["uniform", "prioritized", "best"])
@@ -176,5 +195,7 @@ def test_under_vmap_no_loop_selects_between_whole_replay_buffers(replay):
 def test_the_trainer_keeps_32_bits_when_the_caller_enables_64():
     with jax.enable_x64(True):
         trainer = jaxdqn.make_trainer(replay="best", replay_evals=True, shaping="bonus", **TINY)
-        state = jax.eval_shape(lambda: trainer.train(trainer.init(KEY, trainer.hyper), trainer.hyper)[0])
+        state = jax.eval_shape(
+            lambda: trainer.train(trainer.init(KEY, trainer.hyper), trainer.hyper)[0]
+        )
     assert {leaf.dtype.itemsize for leaf in jax.tree.leaves(state)} == {1, 4}

@@ -31,7 +31,9 @@ def test_mountain_car_agrees_with_gymnasium_step_by_step():
 
 
 def test_mountain_car_starts_at_rest_in_the_valley():
-    start = jax.vmap(mountain_car.reset, (0, None))(jax.random.split(KEY, 2000), mountain_car.Params())
+    start = jax.vmap(mountain_car.reset, (0, None))(
+        jax.random.split(KEY, 2000), mountain_car.Params()
+    )
     assert -0.6 <= start.position.min() < -0.59 and -0.41 < start.position.max() <= -0.4
     assert not start.velocity.any()
 
@@ -51,9 +53,13 @@ def test_constant_torque_cannot_lift_the_pendulum(action):
 
 
 def test_the_pendulum_pays_five_fold_above_the_pivot():
-    state, reward, _ = pendulum.step(KEY, pendulum.State(theta=3.0, omega=0.1), 1, pendulum.Params())
+    state, reward, _ = pendulum.step(
+        KEY, pendulum.State(theta=3.0, omega=0.1), 1, pendulum.Params()
+    )
     omega = 0.1 - 0.01 * np.sin(3.0) + 0.005
-    np.testing.assert_allclose([*state, reward], [3 + omega, omega, -5 * np.cos(3 + omega)], rtol=1e-6)
+    np.testing.assert_allclose(
+        [*state, reward], [3 + omega, omega, -5 * np.cos(3 + omega)], rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize(
@@ -64,7 +70,9 @@ def test_the_pendulum_pays_five_fold_above_the_pivot():
     ],
 )
 def test_energy_is_nearly_conserved_with_the_motor_off(env, params, state, action):
-    _, states = jax.lax.scan(lambda s, _: (env.step(KEY, s, action, params)[0],) * 2, state, length=100)
+    _, states = jax.lax.scan(
+        lambda s, _: (env.step(KEY, s, action, params)[0],) * 2, state, length=100
+    )
     assert jnp.ptp(env.energy(states, params)) < 0.15 * jnp.ptp(env.height(states, params))
 
 
@@ -81,7 +89,9 @@ def test_our_task_runs_under_gymnax_with_its_time_limit():
         obs, state, _, terminated, truncated, info = env.step(key, state, 1, params)
         return state, (obs, terminated, truncated, info["final_observation"])
 
-    obs, ends, limits, final = jax.lax.scan(step, env.reset(KEY, params)[1], jax.random.split(KEY, 200))[1]
+    obs, ends, limits, final = jax.lax.scan(
+        step, env.reset(KEY, params)[1], jax.random.split(KEY, 200)
+    )[1]
     assert not ends.any() and np.flatnonzero(limits).tolist() == [199]
     assert obs[-1, 1] == 0 != final[-1, 1]
     assert (env.action_space(params).n, env.observation_space(params).shape) == (3, (2,))

@@ -21,7 +21,9 @@ def audit(out, **settings):
     return pd.DataFrame(jaxdqn.run_audit(out=out, quiet=True, **settings).table)
 
 
-@pytest.mark.parametrize("points, within", [(301, 1.0), pytest.param(None, 0.3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "points, within", [(301, 1.0), pytest.param(None, 0.3, marks=pytest.mark.slow)]
+)
 def test_mountain_car_has_its_known_optima(tmp_path, points, within):
     table = audit(tmp_path, env="mountain_car", case=CASES, points=points)
     assert table.true_return.tolist() == pytest.approx(KNOWN, abs=within)
@@ -32,7 +34,9 @@ def test_mountain_car_has_its_known_optima(tmp_path, points, within):
 
 @pytest.mark.slow
 def test_the_pendulums_optimum_and_regret_at_the_same_gamma(tmp_path):
-    assert audit(tmp_path / "a", env="pendulum").optimal_return[0] == pytest.approx(1184.58, rel=0.005)
+    assert audit(tmp_path / "a", env="pendulum").optimal_return[0] == pytest.approx(
+        1184.58, rel=0.005
+    )
     table = audit(tmp_path / "b", env="pendulum", gamma=0.9, coef=10)
     assert table.optimal_return[1] < 1175 and table.verdict[1] == "preserves the optimum"
 
@@ -50,7 +54,10 @@ def noisy(key, state, action, params):
     [
         ({"env": f"{PROBES}:Counter"}, "declare STATE_RANGES"),
         ({"env": car(step=noisy)}, "its step is random"),
-        ({"env": car(STATE_RANGES=mountain_car.State((-1.2, 0.6), (-0.03, 0.03)))}, "velocity outside"),
+        (
+            {"env": car(STATE_RANGES=mountain_car.State((-1.2, 0.6), (-0.03, 0.03)))},
+            "velocity outside",
+        ),
         ({"gamma": 1}, "--gamma 0.999 or less"),
         ({"gamma": [0.5, 0.9]}, "one value of --gamma"),
         ({"points": 10**6}, "more than is free"),
@@ -62,10 +69,20 @@ def test_an_audit_says_why_it_cannot(tmp_path, settings, message):
 
 
 def test_an_audit_in_a_sweeps_folder_joins_its_report_and_is_not_overwritten(study_copy):
-    done = command("audit", "--config", study_copy / "repeat.toml", "--points", 101, "--out", study_copy)
+    done = command(
+        "audit", "--config", study_copy / "repeat.toml", "--points", 101, "--out", study_copy
+    )
     assert done.returncode == 0, done.stderr
     table = pd.read_csv(study_copy / "audit.csv")
-    assert list(table)[:7] == ["shaping", "signal", "coef", "optimal_return", "true_return", "regret", "verdict"]
+    assert list(table)[:7] == [
+        "shaping",
+        "signal",
+        "coef",
+        "optimal_return",
+        "true_return",
+        "regret",
+        "verdict",
+    ]
     page = (study_copy / "report.html").read_text("utf-8")
     assert "Did it change the task?" in page and "never reaches the goal" in page
     with pytest.raises(jaxdqn.InputError, match="holds a different audit"):

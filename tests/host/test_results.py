@@ -24,7 +24,9 @@ def test_the_files_hold_what_the_docs_promise(study):
     curves = pd.DataFrame(study.curves())
     np.testing.assert_allclose(curves.groupby("run")["return"].mean(), runs.auc)
     assert curves.step.unique().tolist() == [800, 1600, 2400, 3200]
-    np.testing.assert_allclose(runs.groupby("combination").auc.agg(trim_mean, 0.25), summary.auc_iqm)
+    np.testing.assert_allclose(
+        runs.groupby("combination").auc.agg(trim_mean, 0.25), summary.auc_iqm
+    )
     assert runs.steps_to_solve.isna().all() and (summary.steps_to_solve_iqm == 3200).all()
     timing = json.loads((study.folder / "manifest.json").read_text())["timing"]
     assert (timing["env_steps"], timing["updates"]) == (15 * 3200, 15 * (200 - 62))
@@ -74,7 +76,9 @@ def test_the_numpy_network_is_the_flax_network(activation, extras, tmp_path):
     params = 0.3 * np.random.default_rng(0).normal(size=network.size).astype("f")
     stored = Stored(params, np.stack([hyper.obs_shift, hyper.obs_scale]), 0.1)
     policy = jaxdqn.Policy(trainer.settings, {"obs_shape": [2], "num_actions": 3}, stored)
-    expected = jax.jit(lambda: network.q_values(network.unflatten(params), hyper.encode(OBS)))().T / 0.1
+    expected = (
+        jax.jit(lambda: network.q_values(network.unflatten(params), hyper.encode(OBS)))().T / 0.1
+    )
     np.testing.assert_allclose(policy.q_values(OBS), expected, atol=1e-4)
     policy.export(tmp_path / "agent.py")
     exported = runpy.run_path(str(tmp_path / "agent.py"))["policy"]
@@ -103,7 +107,9 @@ def test_a_diverged_run_counts_against_its_combination_and_spares_the_others(stu
     assert summary.kept_return_iqm[1] == np.nanmin(results.runs()["kept_return"])
     assert summary.steps_to_solve_iqm.tolist() == [800, 3200]
     assert results.compare()["diverged"].tolist() == [5, 5]
-    np.testing.assert_allclose(results.stored(4, "final").params, study.stored(4, "final").params, atol=1e-4)
+    np.testing.assert_allclose(
+        results.stored(4, "final").params, study.stored(4, "final").params, atol=1e-4
+    )
 
 
 def test_comparisons_are_paired_by_seed_against_any_baseline(study):

@@ -10,7 +10,10 @@ def test_the_iqm_and_its_interval_agree_with_scipy(n):
     sample = np.random.default_rng(n).normal(size=n)
     iqm, low, high = stats.iqm_interval(sample[None])[:, 0]
     theirs = reference.bootstrap(
-        (sample,), lambda x, axis: reference.trim_mean(x, 0.25, axis), method="percentile", random_state=0
+        (sample,),
+        lambda x, axis: reference.trim_mean(x, 0.25, axis),
+        method="percentile",
+        random_state=0,
     ).confidence_interval
     assert iqm == pytest.approx(reference.trim_mean(sample, 0.25))
     assert (low, high) == pytest.approx(theirs, abs=0.08 * (high - low))
@@ -19,7 +22,9 @@ def test_the_iqm_and_its_interval_agree_with_scipy(n):
 def test_the_paired_test_agrees_with_scipy():
     a, b = np.random.default_rng(0).normal(size=(2, 9))
     ours, theirs = stats.paired(a - b), reference.ttest_rel(a, b)
-    assert (ours.low, ours.high, ours.p_value) == pytest.approx((*theirs.confidence_interval(), theirs.pvalue))
+    assert (ours.low, ours.high, ours.p_value) == pytest.approx(
+        (*theirs.confidence_interval(), theirs.pvalue)
+    )
     assert ours.improved == (a > b).mean()
 
 
@@ -30,9 +35,12 @@ def test_holm_steps_down_and_skips_missing_tests():
 
 def test_verdicts():
     rising = np.array([5.0, 6, 7, 6, 5])
-    found = stats.judge([rising, -rising, rising - 6, rising[:4], np.zeros(8), np.ones(8), rising * np.nan])
+    found = stats.judge(
+        [rising, -rising, rising - 6, rising[:4], np.zeros(8), np.ones(8), rising * np.nan]
+    )
     assert [row["verdict"] for row in found] == [
-        stats.BETTER, stats.WORSE, stats.UNCLEAR, stats.TOO_FEW, stats.UNCLEAR, stats.BETTER, stats.NO_DATA
+        stats.BETTER, stats.WORSE, stats.UNCLEAR, stats.TOO_FEW,
+        stats.UNCLEAR, stats.BETTER, stats.NO_DATA
     ]  # fmt: skip
 
 

@@ -25,7 +25,9 @@ KEY = jax.random.key(0)
 
 
 def car(**changes):
-    return SimpleNamespace(**{name: getattr(mountain_car, name) for name in tasks.REQUIRED} | changes)
+    return SimpleNamespace(
+        **{name: getattr(mountain_car, name) for name in tasks.REQUIRED} | changes
+    )
 
 
 @pytest.mark.parametrize(
@@ -36,9 +38,15 @@ def car(**changes):
         (car(step=lambda k, s, a, p: (s, 1.0)), r"must return \(state, reward, terminated\)"),
         (car(step=lambda k, s, a, p: (s, jnp.ones(2), False)), r"reward .* shape \(2,\)"),
         (car(step=lambda k, s, a, p: (s, 1.0, 0.5)), "`terminated` .* one bool"),
-        (car(step=lambda k, s, a, p: (s._replace(velocity=a), 1.0, False)), "velocity is float32.*int32"),
+        (
+            car(step=lambda k, s, a, p: (s._replace(velocity=a), 1.0, False)),
+            "velocity is float32.*int32",
+        ),
         (car(step=lambda k, s, a, p: (s[0], 1.0, False)), "different structure"),
-        (car(step=lambda k, s, a, p: (s, 1.0 if a else 0.0, False)), "test_user_code.py, line .*jitted"),
+        (
+            car(step=lambda k, s, a, p: (s, 1.0 if a else 0.0, False)),
+            "test_user_code.py, line .*jitted",
+        ),
         (car(step=lambda k, s, a, p: (s, jnp.log(s.position), False)), "reward .* NaN"),
         (car(observe=lambda s, p: jnp.sqrt(s.position)), "observation .* NaN"),
         (car(OBS_RANGE=((0, 0), (1, 0))), "OBS_RANGE"),
@@ -113,7 +121,9 @@ def test_physics_is_a_traced_axis_that_changes_the_dynamics():
 def test_fingerprints_follow_the_computation_and_not_the_comments(tmp_path):
     def fingerprint(text):
         (tmp_path / "f.py").write_text("import jax.numpy as jnp\n" + text)
-        _, builder = prepare(jaxdqn.Config(env="pendulum", shaping="bonus", signal=f"{tmp_path}/f.py:f"))
+        _, builder = prepare(
+            jaxdqn.Config(env="pendulum", shaping="bonus", signal=f"{tmp_path}/f.py:f")
+        )
         return next(iter(builder.fingerprints.values()))["computation"]
 
     body = "W = jnp.array([1.0, {}])\ndef f(s, p): return jnp.stack(s) @ W * {}\n"
@@ -135,7 +145,9 @@ def test_a_folders_code_runs_only_when_trusted(tmp_path):
     assert refused.returncode == 2 and "--trust" in refused.stderr and not mark.exists()
     with pytest.raises(InputError, match="trust=True"):
         jaxdqn.load(tmp_path / "out").policy(0)
-    np.testing.assert_allclose(jaxdqn.load(tmp_path / "out", trust=True).policy(0).q_values(obs), expected)
+    np.testing.assert_allclose(
+        jaxdqn.load(tmp_path / "out", trust=True).policy(0).q_values(obs), expected
+    )
 
     source.write_text(source.read_text().replace("Dense(3)", "Dense(3, use_bias=False)"))
     with pytest.raises(InputError, match="code of .*net.py:Net has changed"):
@@ -159,7 +171,11 @@ def test_a_whole_file_is_a_task_and_may_import_its_neighbours(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", gymnax.registered_envs)
 def test_every_gymnax_task_trains_or_is_refused_as_the_docs_say(name):
-    row = next(x for x in (ROOT / "docs" / "own-task.md").read_text("utf-8").splitlines() if f"`{name}`" in x and x[0] == "|")
+    row = next(
+        x
+        for x in (ROOT / "docs" / "own-task.md").read_text("utf-8").splitlines()
+        if f"`{name}`" in x and x[0] == "|"
+    )
     small = {"steps": 60, "warmup": 8, "num_envs": 2, "evals": 1, "eval_episodes": 2, "hidden": "8"}
     if row.startswith("| Refused"):
         with pytest.raises(InputError, match="continuous action space|downloads MNIST"):

@@ -51,8 +51,12 @@ def test_a_stopped_sweep_says_so_and_resumes_to_the_same_results(study, tmp_path
     assert min(s for r in rows for n, s in zip(r["run"], r["step"], strict=True) if n == 4) > 1600
 
 
-@pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b[:9000] + b"?!?!" + b[9004:]])
-def test_a_damaged_checkpoint_is_named_and_costs_only_time(study, tmp_path, monkeypatch, capsys, damage):
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[: len(b) // 2], lambda b: b[:9000] + b"?!?!" + b[9004:]]
+)
+def test_a_damaged_checkpoint_is_named_and_costs_only_time(
+    study, tmp_path, monkeypatch, capsys, damage
+):
     paths = interrupted(tmp_path, monkeypatch)
     for path in paths:
         path.write_bytes(damage(path.read_bytes()))
@@ -103,7 +107,8 @@ def test_someone_elses_files_are_not_overwritten(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "second, clashes", [((0, 1), True), ((1, 2), True), ((3, 4), True), ((0, 3), True), ((2, 4), False)]
+    "second, clashes",
+    [((0, 1), True), ((1, 2), True), ((3, 4), True), ((0, 3), True), ((2, 4), False)],
 )
 def test_a_second_writer_of_the_same_runs_is_refused(study, tmp_path, second, clashes):
     with folder.claim(tmp_path, study.manifest, "", (1, 2)):
@@ -124,7 +129,9 @@ def test_a_full_disk_is_reported_and_loses_nothing(study_copy, monkeypatch):
     monkeypatch.setattr(files.np, "savez", half_written)
     with pytest.raises(jaxdqn.StorageError, match="No space left"):
         sweep(study_copy, **STUDY | {"seeds": 6})
-    assert stored(study_copy) == before and len(list((study_copy / "parts").iterdir())) == len(before)
+    assert stored(study_copy) == before and len(list((study_copy / "parts").iterdir())) == len(
+        before
+    )
 
 
 def test_a_read_only_folder_is_reported_and_still_loads(study_copy, monkeypatch):

@@ -47,14 +47,19 @@ def test_the_report_opens_in_a_browser(hostile, tmp_path, width):
     (tmp_path / "frame.html").write_text(
         f"""<iframe src="{(hostile / "report.html").as_uri()}" width="{width}" onload="
         const d = this.contentDocument, root = d.documentElement, images = [...d.images];
-        document.body.innerText = ['RESULT', d.title, d.scripts.length, d.querySelector('h2').innerText,
-          images.length, images.every(i => i.naturalWidth > 0), root.scrollWidth <= root.clientWidth,
+        document.body.innerText = ['RESULT', d.title, d.scripts.length,
+          d.querySelector('h2').innerText, images.length, images.every(i => i.naturalWidth > 0),
+          root.scrollWidth <= root.clientWidth,
           d.body.innerText.includes('=1+1<script>'), 'END'].join('|')"></iframe>"""
     )
     options = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"]
     options += ["--disable-component-update", "--disable-sync", "--allow-file-access-from-files"]
     options += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    options += [f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", (tmp_path / "frame.html").as_uri()]
+    options += [
+        f"--user-data-dir={tmp_path / 'profile'}",
+        "--dump-dom",
+        (tmp_path / "frame.html").as_uri(),
+    ]
     dom = subprocess.run([browser, *options], capture_output=True, text=True, timeout=120).stdout
     assert "RESULT|jaxdqn: mountain_car|0|Did it help?|8|true|true|true|END" in dom
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxdqn.device import noise
+from jaxdqn.device.control import write_rows
 from jaxdqn.device.hyper import Hyper
 
 
@@ -42,7 +43,7 @@ def write(ring: jax.Array, new: jax.Array, offered: jax.Array) -> jax.Array:
     """Put `new` at the cursor. What arrives too early lands on slots that are written again."""
     cursor = jnp.maximum(offered, 0) % len(ring)
     if len(ring) % len(new) == 0:  # no write can wrap, so a slice will do
-        return jax.lax.dynamic_update_slice_in_dim(ring, new, cursor, axis=0)
+        return write_rows(ring, new, cursor)
     slots = (cursor + jnp.arange(len(new))) % len(ring)
     return ring.at[slots].set(new, unique_indices=True, mode="promise_in_bounds")
 

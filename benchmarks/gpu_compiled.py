@@ -1,0 +1,99 @@
+"""What XLA makes of the training chunk for an H100, on a machine with no GPU.
+
+Needs the extra `cuda` and Python 3.12. Nothing runs and nothing is autotuned, so these figures
+guide the design and say nothing of speed.
+"""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import jax
+from jax.experimental import topologies
+
+import jaxdqn
+from benchmarks.common import ARTICLE, OUT, Row, save, show
+from jaxdqn.host import programs
+from jaxdqn.sweeping import Sweep
+from jaxdqn.views.console import Screen
+
+DEVICE = {
+    "core_count": 132,
+    "fpus_per_core": 128,
+    "clock_rate_ghz": 1.98,
+    "device_memory_size": 84_942_979_072,
+    "memory_bandwidth": 3_352_320_000_000,
+    "l2_cache_size": 50 * 2**20,
+    "threads_per_warp": 32,
+    "threads_per_block_limit": 1024,
+    "threads_per_core_limit": 2048,
+    "shared_memory_per_block": 48 * 1024,
+    "shared_memory_per_block_optin": 227 * 1024,
+    "shared_memory_per_core": 228 * 1024,
+    "registers_per_core_limit": 2**16,
+    "registers_per_block_limit": 2**16,
+}
+for axis, threads, blocks in zip("xyz", (1024, 1024, 64), (2**31 - 1, 65535, 65535), strict=True):
+    DEVICE |= {f"thread_dim_limit_{axis}": threads, f"block_dim_limit_{axis}": blocks}
+TARGET = (
+    'platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3" '
+    "dnn_version_info { major: 9 } gpu_device_info { cuda_compute_capability { major: 9 } "
+    + " ".join(f"{name}: {value}" for name, value in DEVICE.items())
+    + " }"
+)
+
+
+def kernels(hlo: str) -> dict[str, list[str]]:
+    """The instructions that launch work, for each loop's body."""
+    blocks = {block.split()[0]: block for block in hlo.split("\n\n") if block.startswith("%")}
+    launches = re.compile(r" (fusion|custom-call|copy|scatter|transpose)\(")
+    return {
+        name: [line for line in blocks[name].splitlines() if launches.search(line)]
+        for name in re.findall(r"body=(%[^\s,]+)", hlo)
+    }
+
+
+def inspect(card: Any, runs: int, settings: dict[str, Any]) -> Row:
+    sweep = Sweep(jaxdqn.Config(seeds=1, device="cpu", **settings), Screen(quiet=True))
+    group, mesh = replace(sweep.groups[0], width=runs), jax.sharding.Mesh([card], "card")
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        sharding = jax.sharding.NamedSharding(mesh, jax.P())
+        lowered = programs.lower(group, replace(sweep.machine, batched=True), sharding)
+        compiled = [program.compile() for program in lowered]
+    bodies = kernels(compiled[1].as_text())
+    step = next(body for body in bodies.values() if any("jvp" in line for line in body))
+    ring = re.compile(rf"= f32\[{runs},{group.trainer.settings.buffer_size},\d+\]")
+    moves = [x for body in bodies.values() for x in body if ring.search(x)]
+    peaks = [
+        m.argument_size_in_bytes
+        + m.output_size_in_bytes
+        - m.alias_size_in_bytes
+        + m.temp_size_in_bytes
+        for m in (program.memory_analysis() for program in compiled)
+    ]
+    return {
+        "kernels a step": len(step),
+        "copies of replay in loops": sum(
+            bool(re.search("copy|transpose", x.split("=")[0])) for x in moves
+        ),
+        "compiler MiB": max(peaks) / 2**20,
+        "planned MiB": group.run_bytes * runs / 2**20,
+    }
+
+
+if __name__ == "__main__":
+    (h100,) = topologies.get_topology_desc(
+        platform="cuda", target_config=TARGET, topology="1x1x1"
+    ).devices
+    rows = [
+        {"recipe": "article", "replay": replay, "runs": runs}
+        | inspect(h100, runs, ARTICLE | {"replay": replay})
+        for replay in ("uniform", "prioritized", "best")
+        for runs in (32, 1024, 8192)
+    ]
+    rows.append(
+        {"recipe": "default", "replay": "uniform", "runs": 2048}
+        | inspect(h100, 2048, {"env": "mountain_car"})
+    )
+    show("compiled for an H100", rows)
+    save(OUT / "gpu-compiled.json", {"rows": rows})

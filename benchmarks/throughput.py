@@ -1,0 +1,106 @@
+"""Agent-updates and env steps a second, through the command, beside rejax.
+
+An agent-update is one gradient step of one run, with the env steps that go with it. Both sides
+do the same work, evaluation included. Compilation is timed apart.
+"""
+
+from statistics import median
+from typing import Any
+
+from benchmarks import peers
+from benchmarks.common import ARTICLE, Row, sweep, timing
+from jaxdqn.host.machine import cores
+
+CPU_FLAGS = "--xla_cpu_prefer_vector_width=512 --xla_cpu_copy_insertion_use_region_analysis=true"
+ARRANGEMENTS = {"vmap": "jit(vmap)", "pmap": "pmap(vmap)", "map": "one run a core"}
+
+# name: (runs, vector steps, evaluations, what differs from the article workload)
+SHAPES: dict[str, tuple[int, int, int, dict[str, Any]]] = {
+    "article workload, 32 runs": (32, 10_000, 10, {}),
+    "1 run": (1, 60_000, 60, {}),
+    "1,024 runs": (1024, 500, 1, {"warmup": 1}),
+    "16 envs": (32, 4000, 4, {"num_envs": 16, "buffer_size": 64_000, "target_period": 100}),
+    "4,096 envs": (4, 1500, 2, {"num_envs": 4096, "buffer_size": 2**20, "target_period": 100}),
+    "64×64": (16, 4000, 4, {"hidden": "64x64"}),
+    "128×128": (8, 3000, 3, {"hidden": "128x128"}),
+    "256×256": (4, 2000, 2, {"hidden": "256x256"}),
+    "gymnax CartPole-v1": (32, 5000, 5, {"env": "CartPole-v1"}),
+}
+SWITCHES: dict[str, dict[str, Any]] = {
+    "none": {},
+    "potential shaping": {"shaping": "potential"},
+    "3-step returns": {"n_step": 3},
+    "double": {"double": True},
+    "dueling": {"dueling": True},
+    "Polyak targets": {"polyak": 0.005, "target_period": None},
+    "prioritized replay": {"replay": "prioritized"},
+    "best replay": {"replay": "best"},
+}
+
+
+def workload(runs: int, rounds: int, evals: int, changes: dict[str, Any]) -> dict[str, Any]:
+    settings = ARTICLE | changes
+    return settings | {"seeds": runs, "steps": rounds * settings["num_envs"], "evals": evals}
+
+
+def ours(settings: dict[str, Any], repeats: int, env: dict[str, str] | None = None) -> Row:
+    timings = []
+    for _ in range(repeats):
+        with sweep(settings, env) as (out, _):
+            timings.append(timing(out))
+    seconds = median(t["train_s"] for t in timings)
+    return {
+        "updates/s": timings[0]["updates"] / seconds,
+        "env steps/s": timings[0]["env_steps"] / seconds,
+        "compile s": timings[0]["compile_s"],
+    }
+
+
+def rejax(settings: dict[str, Any], arrangement: str, repeats: int, xla_flags: str = "") -> float:
+    """Its agent-updates a second."""
+    s = settings
+    config = {
+        "env": {"mountain_car": "MountainCar-v0"}.get(s["env"], s["env"]),
+        "total_timesteps": s["steps"],
+        "eval_freq": s["steps"] // s["evals"],
+        "fill_buffer": s["warmup"] - 1,
+        "target_update_freq": s["target_period"] * s["num_envs"],  # it counts env steps
+        "learning_rate": s["lr"],
+        "ddqn": False,
+    } | {name: s[name] for name in ("num_envs", "buffer_size", "batch_size")}
+    job = {"runs": s["seeds"], "cores": cores(), "arrangement": arrangement, "repeats": repeats}
+    job |= {"hidden": list(map(int, s["hidden"].split("x"))), "eval_episodes": s["eval_episodes"]}
+    report = peers.run("rejax", job | {"config": config}, {"XLA_FLAGS": xla_flags})
+    updates = s["steps"] // s["num_envs"] - -(-s["warmup"] // s["num_envs"])
+    return s["seeds"] * updates / median(report["train_s"])
+
+
+def shapes(quick: bool, with_peers: bool) -> list[Row]:
+    rows = []
+    for name, shape in ({"tiny": (2, 400, 1, {})} if quick else SHAPES).items():
+        settings, repeats = workload(*shape), 1 if quick else 3
+        row = {"shape": name} | ours(settings, repeats)
+        if with_peers:
+            documented = rejax(settings, "vmap", repeats if not rows else 1)
+            tried = {"jit(vmap)": documented}
+            # The others get our XLA flags. On the article workload every pairing is tried.
+            trials = [("pmap", CPU_FLAGS), ("map", CPU_FLAGS)]
+            trials += [] if rows else [("vmap", CPU_FLAGS), ("pmap", ""), ("map", "")]
+            for arrangement, xla_flags in trials:
+                label = ARRANGEMENTS[arrangement] + (", our flags" if xla_flags else "")
+                tried[label] = rejax(settings, arrangement, repeats, xla_flags)
+            strongest = max(tried, key=tried.__getitem__)
+            row |= {"rejax as documented": documented, "rejax strongest": tried[strongest]}
+            row |= {"which": strongest, "ratio": row["updates/s"] / tried[strongest]}
+        rows.append(row)
+    return rows
+
+
+def switches(quick: bool, with_peers: bool) -> list[Row]:
+    shape = (2, 400, 1) if quick else (8, 20_000, 20)
+    names = list(SWITCHES)[: 2 if quick else None]
+    rates = {name: ours(workload(*shape, SWITCHES[name]), 1)["updates/s"] for name in names}
+    return [
+        {"switch": k, "updates/s": x, "time against none": rates["none"] / x}
+        for k, x in rates.items()
+    ]

@@ -1,0 +1,61 @@
+"""Train rejax's DQN as the JSON argument says, and print its timings. Run by peers.py."""
+
+import json
+import sys
+import time
+from typing import Any
+
+import jax
+import numpy as np
+from flax import linen as nn
+
+
+def main(job: dict[str, Any]) -> None:
+    runs, devices = job["runs"], min(job["cores"], job["runs"])
+    if job["arrangement"] != "vmap":
+        jax.config.update("jax_num_cpu_devices", devices)
+
+    import rejax
+    from rejax.evaluate import evaluate
+    from rejax.networks import DiscreteQNetwork, EpsilonGreedyPolicy
+
+    def score(algo: Any, state: Any, key: jax.Array) -> jax.Array:
+        limit, episodes = algo.env_params.max_steps_in_episode, job["eval_episodes"]
+        played = evaluate(algo.make_act(state), key, algo.env, algo.env_params, episodes, limit)
+        return played[1].mean()
+
+    algo = rejax.DQN.create(skip_initial_evaluation=True, polyak=0.0, **job["config"])
+    agent = EpsilonGreedyPolicy(DiscreteQNetwork)(
+        hidden_layer_sizes=tuple(job["hidden"]), action_dim=algo.action_dim, activation=nn.relu
+    )
+    algo = algo.replace(agent=agent, eval_callback=score)
+
+    def train(key: jax.Array) -> tuple[Any, jax.Array]:
+        state, curve = algo.train(key)
+        return state.q_ts.params, curve
+
+    keys = jax.random.split(jax.random.PRNGKey(job.get("seed", 0)), runs)
+    if job["arrangement"] == "vmap":
+        program = jax.jit(jax.vmap(train))
+    else:
+        keys = keys.reshape(devices, -1, 2)
+        on_one_core = {"pmap": jax.vmap(train), "map": lambda keys: jax.lax.map(train, keys)}
+        program = jax.pmap(on_one_core[job["arrangement"]])
+
+    started = time.perf_counter()
+    compiled = program.lower(keys).compile()
+    compile_s, train_s = time.perf_counter() - started, []
+    for _ in range(job["repeats"]):
+        started = time.perf_counter()
+        _, curves = jax.block_until_ready(compiled(keys))
+        train_s.append(time.perf_counter() - started)
+    best = np.asarray(curves).reshape(runs, -1).max(axis=1).tolist()
+    print(
+        json.dumps(
+            {"compile_s": compile_s, "train_s": train_s, "best": best, "jax": jax.__version__}
+        )
+    )
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]))
