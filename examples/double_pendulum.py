@@ -17,8 +17,8 @@ import jaxdqn
 
 
 class Params(NamedTuple):
-    gravity: float = 9.8
-    torque: float = 10.0  # holding both rods level would take 3 × gravity
+    gravity: float = 5.0
+    torque: float = 12.0  # holding both rods level would take 3 × gravity
     friction: float = 0.5
     dt: float = 0.05
     max_steps: int = 300
@@ -30,7 +30,7 @@ class State(NamedTuple):
 
 
 NUM_ACTIONS = 3
-SOLVED_AT = 100.0  # hanging scores -300, and spinning round about 0
+SOLVED_AT = 600.0  # hanging scores -300, and a step upright 5
 
 
 def reset(key: jax.Array, params: Params) -> State:
@@ -49,7 +49,8 @@ def step(key: jax.Array, state: State, action: jax.Array, params: Params) -> tup
         v = jnp.clip(v + dt * (2 * lower - cos * upper) / (2 - cos**2), -15, 15)
         a, b = a + dt * u, b + dt * v
     state = State(jnp.stack([a, b]), jnp.stack([u, v]))
-    return state, -jnp.cos(state.angles).mean(), False  # the tip's height, from -1 to 1
+    height = -jnp.cos(state.angles).mean()  # of the tip, from -1 to 1
+    return state, height + 4 * jnp.maximum(height, 0) ** 4, False
 
 
 def observe(state: State, params: Params) -> jax.Array:
@@ -77,7 +78,8 @@ def main(**settings: Any) -> jaxdqn.Results:
     task = sys.modules[__name__]
     jaxdqn.check_env(task)
     study = jaxdqn.Config(env=task, shaping=["none", "potential"], coef=30, seeds=8)
-    return jaxdqn.run(study, **settings)
+    learning = {"hidden": "64x64x64", "batch_size": 64, "hold": 1, "double": False}
+    return jaxdqn.run(study, **learning | settings)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def _cpu_gradients(kernel: jax.Array, x: jax.Array, g: jax.Array) -> tuple[jax.A
     # Transpose the smaller operand, and apart: folded into the product, it forces a slow kernel.
     apart = jax.lax.optimization_barrier
     if len(g) <= THIN:
-        d_x = _product(kernel.T, g)
+        d_x = kernel.T @ g
     elif kernel.size <= g.size + x.size:
         d_x = apart(kernel.T) @ g
     else:

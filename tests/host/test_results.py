@@ -27,7 +27,8 @@ def test_the_files_hold_what_the_docs_promise(study):
     np.testing.assert_allclose(
         runs.groupby("combination").auc.agg(trim_mean, 0.25), summary.auc_iqm
     )
-    assert runs.steps_to_solve.isna().all() and (summary.steps_to_solve_iqm == 3200).all()
+    solved = curves[curves["return"] >= -110].groupby("run").step.min()
+    np.testing.assert_array_equal(runs.steps_to_solve, solved.reindex(runs.run))
     timing = json.loads((study.folder / "manifest.json").read_text())["timing"]
     assert (timing["env_steps"], timing["updates"]) == (15 * 3200, 15 * (200 - 62))
     assert timing["train_s"] > 0 and timing["compile_s"] > 0

@@ -42,7 +42,10 @@ def car(**changes):
             car(step=lambda k, s, a, p: (s._replace(velocity=a), 1.0, False)),
             "velocity is float32.*int32",
         ),
-        (car(step=lambda k, s, a, p: (s[0], 1.0, False)), "different structure"),
+        (
+            car(step=lambda k, s, a, p: (tuple(s), 1.0, False), observe=lambda s, p: s[0]),
+            "different structure",
+        ),
         (
             car(step=lambda k, s, a, p: (s, 1.0 if a else 0.0, False)),
             "test_user_code.py, line .*jitted",
