@@ -9,9 +9,10 @@ from typing import Any
 
 from benchmarks import peers
 from benchmarks.common import ARTICLE, Row, sweep, timing
-from jaxdqn.host.machine import cores
+from jaxdqn.host.machine import COMPILER_OPTIONS, cores
+from jaxdqn.settings.config import spell
 
-CPU_FLAGS = "--xla_cpu_prefer_vector_width=512 --xla_cpu_copy_insertion_use_region_analysis=true"
+CPU_FLAGS = " ".join(f"--{name}={spell(x)}" for name, x in COMPILER_OPTIONS["cpu"].items())
 ARRANGEMENTS = {"vmap": "jit(vmap)", "pmap": "pmap(vmap)", "map": "one run a core"}
 
 # name: (runs, vector steps, evaluations, what differs from the article workload)

@@ -17,14 +17,15 @@ from jaxdqn.views.console import Screen
 
 def audit(config: Config, points: int | None, screen: Screen) -> auditor.Audit:
     study, builder = prepare(config)
-    with jax_settings(Machine.find(study.options["device"])):
+    machine = Machine.find(study.options["device"])
+    with jax_settings(machine):
         points = auditor.check(study.combinations, builder, points)
         out = Path(study.options["out"] or folder.fresh("audit-")).expanduser()
         with folder.exclusive(out):
             _require_no_loss(out, study.combinations)
         first = study.combinations[0]
         screen.say(f"Solving {first.task_label} at γ {first.gamma:g} by value iteration.")
-        found = replace(auditor.audit(study.combinations, builder, points), folder=out)
+        found = auditor.audit(study.combinations, builder, points, len(machine.workers))
 
     with folder.exclusive(out):
         files.write_csv(out / audits.TABLE, found.table)
@@ -44,7 +45,7 @@ def audit(config: Config, points: int | None, screen: Screen) -> auditor.Audit:
     )
     screen.say("The error comes from grids of {} and {} points a side.".format(*found.points))
     screen.say(f"Saved: {out / audits.TABLE}")
-    return found
+    return replace(found, folder=out)
 
 
 def _require_no_loss(out: Path, combinations: list[Settings]) -> None:

@@ -24,14 +24,17 @@ def affine(kernel: jax.Array, bias: jax.Array, x: jax.Array) -> jax.Array:
     return _product(kernel, x) + bias[:, None]
 
 
+def _outer(g: jax.Array, x: jax.Array, times_vector: Callable[..., jax.Array]) -> jax.Array:
+    """`g @ x.T`, row by row of a thin operand."""
+    if len(x) <= THIN:
+        return jnp.stack([times_vector(g, row) for row in x], axis=1)
+    if len(g) <= THIN:
+        return jnp.stack([times_vector(x, row) for row in g])
+    return g @ x.T
+
+
 def _cpu_gradients(kernel: jax.Array, x: jax.Array, g: jax.Array) -> tuple[jax.Array, ...]:
     """Matrix-vector products are faster here than thin matrix products and than sums."""
-    if len(x) <= THIN:
-        d_kernel = jnp.stack([g @ row for row in x], axis=1)
-    elif len(g) <= THIN:
-        d_kernel = jnp.stack([x @ row for row in g])
-    else:
-        d_kernel = g @ x.T
     # Transpose the smaller operand, and apart: folded into the product, it forces a slow kernel.
     apart = jax.lax.optimization_barrier
     if len(g) <= THIN:
@@ -40,13 +43,12 @@ def _cpu_gradients(kernel: jax.Array, x: jax.Array, g: jax.Array) -> tuple[jax.A
         d_x = apart(kernel.T) @ g
     else:
         d_x = apart(apart(g.T) @ kernel).T
-    return d_kernel, g @ jnp.ones(g.shape[1], g.dtype), d_x
+    return _outer(g, x, jnp.matmul), g @ jnp.ones(g.shape[1], g.dtype), d_x
 
 
 def _gradients(kernel: jax.Array, x: jax.Array, g: jax.Array) -> tuple[jax.Array, ...]:
     """On a GPU, sums over the batch share one kernel with whatever computes `g`."""
-    thin = len(x) <= THIN
-    d_kernel = jnp.stack([(g * row).sum(axis=1) for row in x], axis=1) if thin else g @ x.T
+    d_kernel = _outer(g, x, lambda matrix, row: (matrix * row).sum(axis=1))
     return d_kernel, g.sum(axis=1), _product(kernel.T, g)
 
 

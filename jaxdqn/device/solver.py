@@ -1,4 +1,4 @@
-"""Value iteration on a grid, for a task and several shapings of it at once.
+"""Value iteration on a grid, for a shaped task.
 
 A step from a grid point lands between points, and is treated as a lottery among the corners of
 its cell with the weights of multilinear interpolation. Shaping is evaluated at those same
@@ -10,7 +10,9 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial, reduce
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +23,6 @@ from jaxdqn.device.task import Task
 
 TOLERANCE = 1e-5  # on the change of a value in one sweep, relative to the largest task reward
 CHECK_EVERY = 16  # sweeps
-
-Terms = Callable[[Transition], jax.Array]  # -> [shapings]: what each adds to the reward
 
 
 @dataclass(frozen=True)
@@ -72,101 +72,98 @@ class Grid:
             found.append((flat, weight, self.state([i for i, _ in corner])))
         return found
 
+    def interpolate(self, values: jax.Array, states: Any) -> jax.Array:
+        """`values`, one for each point, at any `states`."""
+        return reduce(jnp.add, [weight * values[flat] for flat, weight, _ in self.corners(states)])
 
-def look_ahead(grid: Grid, terms: Terms, gamma: float, state: Any) -> tuple[jax.Array, ...]:
-    """Each action from `state`: rewards [A, shapings]; corners and their discounts [A, 2^d]."""
-    task = grid.task
 
-    def one(action: jax.Array) -> tuple[jax.Array, ...]:
+class Move(NamedTuple):
+    """One action from one state, or from many."""
+
+    own_reward: jax.Array
+    reward: jax.Array  # shaped
+    corners: tuple[jax.Array, ...]  # flat indices
+    discounts: tuple[jax.Array, ...]  # γ times each corner's weight; 0 after termination
+
+    def value(self, values: jax.Array) -> jax.Array:
+        total = self.reward
+        for corner, discount in zip(self.corners, self.discounts, strict=True):
+            at = values.at[corner].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            total += discount * at
+        return total
+
+
+@dataclass(frozen=True)
+class Solver:
+    grid: Grid
+    term: Callable[[Transition], jax.Array]  # what shaping adds to the reward
+    gamma: float
+
+    def moves(self, state: Any) -> list[Move]:
+        actions = np.arange(self.grid.task.num_actions, dtype=np.int32)
+        stacked = jax.vmap(partial(self._move, state))(actions)
+        return [jax.tree.map(itemgetter(action), stacked) for action in actions]
+
+    def _move(self, state: Any, action: jax.Array) -> Move:
+        task, gamma = self.grid.task, jnp.float32(self.gamma)
         out = task.step(jax.random.key(0), state, action, task.params)
-        terminated = jnp.asarray(out.terminated).reshape(())
-        flats, weights, corners = zip(*grid.corners(out.state), strict=True)
+        reward, terminated = jnp.reshape(out.reward, ()), jnp.reshape(out.terminated, ())
+        flats, weights, corners = zip(*self.grid.corners(out.state), strict=True)
 
         def term(next_state: Any) -> jax.Array:
-            return terms(Transition(state, action, next_state, terminated, jnp.float32(gamma)))
+            return self.term(Transition(state, action, next_state, terminated, gamma))
 
         spread = sum(weight * term(corner) for weight, corner in zip(weights, corners, strict=True))
-        reward = jnp.reshape(out.reward, ()) + jnp.where(terminated, term(out.state), spread)
-        return reward, jnp.stack(flats), jnp.where(terminated, 0, gamma) * jnp.stack(weights)
+        shaped = reward + jnp.where(terminated, term(out.state), spread)
+        discounts = tuple(jnp.where(terminated, 0, gamma * weight) for weight in weights)
+        return Move(reward, shaped, flats, discounts)
 
-    return jax.vmap(one)(jnp.arange(task.num_actions, dtype=jnp.int32))
+    def solve(self, guess: jax.Array) -> jax.Array:
+        """The optimal values, [size], up to a constant if the task never terminates.
 
+        It stops when the values no longer change, or once discounting has shrunk any error of
+        the guess a millionfold.
+        """
+        moves = jax.vmap(self.moves)(self.grid.states())
+        limit = math.ceil(math.log(1e-6) / math.log(self.gamma)) if self.gamma > 0 else 1
+        tolerance = TOLERANCE * jnp.stack([jnp.abs(move.own_reward).max() for move in moves]).max()
+        ends = jnp.stack([(sum(move.discounts) == 0) for move in moves]).any()
 
-def _q_values(
-    values: jax.Array, rewards: jax.Array, flats: jax.Array, discounts: jax.Array
-) -> list:
-    """[..., shapings] for each action, from `look_ahead` with any leading axes."""
+        def sweep(_: Any, values: jax.Array) -> jax.Array:
+            return reduce(jnp.maximum, [move.value(values) for move in moves])
 
-    def at(index: jax.Array) -> jax.Array:
-        return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        def some_sweeps(carry: tuple) -> tuple:
+            values, sweeps, _ = carry
+            after = jax.lax.fori_loop(0, CHECK_EVERY, sweep, values)
+            change = (after - values) / CHECK_EVERY
+            moved = jnp.where(ends, jnp.abs(change).max(), jnp.ptp(change))
+            rounding = 2 * np.finfo(np.float32).eps * jnp.abs(after).max()
+            return after, sweeps + CHECK_EVERY, moved > tolerance + rounding
 
-    return [
-        rewards[..., a, :]
-        + sum(discounts[..., a, k, None] * at(flats[..., a, k]) for k in range(flats.shape[-1]))
-        for a in range(flats.shape[-2])
-    ]
+        return jax.lax.while_loop(
+            lambda carry: carry[2] & (carry[1] < limit), some_sweeps, (guess, 0, jnp.bool_(True))
+        )[0]
 
+    def greedy(self, values: jax.Array, state: Any) -> jax.Array:
+        q_values = jnp.stack([move.value(values) for move in self.moves(state)])
+        return jnp.argmax(q_values).astype(jnp.int32)
 
-def solve(grid: Grid, terms: Terms, gamma: float, start: jax.Array, tolerance: Any) -> jax.Array:
-    """The optimal values, [size, shapings], from the guess `start`. Shaping 0 must be none.
+    def play(self, values: jax.Array, start: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """One episode of a solution in the true dynamics.
 
-    It stops when no value changes by more than the others, give or take the tolerance, or once
-    discounting has shrunk any error of the guess a millionfold.
-    """
-    model = jax.vmap(lambda state: look_ahead(grid, terms, gamma, state))(grid.states())
-    limit = math.ceil(math.log(1e-6) / math.log(gamma)) if gamma > 0 else 1
-    ends = (model[2].sum(axis=-1) == 0).any()  # then a change common to all values matters too
+        Returns its unshaped return, whether it terminated, and by axis whether it left the grid.
+        """
+        task = self.grid.task
+        low, high = np.array(task.state_ranges, np.float32).T
+        bounded = np.array([name not in task.periodic for name in task.state_ranges._fields])
 
-    def sweep(_: Any, values: jax.Array) -> jax.Array:
-        best, *others = _q_values(values, *model)
-        for q in others:
-            best = jnp.maximum(best, q)
-        return best
+        def step(carry: tuple, _: None) -> tuple[tuple, None]:
+            state, total, ended, strayed = carry
+            outside = jnp.abs(jnp.stack(state) - (low + high) / 2) > 0.5001 * (high - low)
+            out = task.step(jax.random.key(0), state, self.greedy(values, state), task.params)
+            total += jnp.where(ended, 0, jnp.reshape(out.reward, ()))
+            strayed |= outside & bounded & ~ended
+            return (out.state, total, ended | jnp.reshape(out.terminated, ()), strayed), None
 
-    def some_sweeps(carry: tuple) -> tuple:
-        values, sweeps, _ = carry
-        # In pairs, so that two buffers swap roles and none is copied.
-        after = jax.lax.fori_loop(0, CHECK_EVERY, sweep, values, unroll=2)
-        change = (after - values) / CHECK_EVERY
-        span = jnp.where(ends, jnp.abs(change).max(axis=0), change.max(axis=0) - change.min(axis=0))
-        rounding = 2 * np.finfo(np.float32).eps * jnp.abs(after).max(axis=0)
-        return after, sweeps + CHECK_EVERY, (span > tolerance + rounding).any()
-
-    return jax.lax.while_loop(
-        lambda carry: carry[2] & (carry[1] < limit), some_sweeps, (start, 0, jnp.bool_(True))
-    )[0]
-
-
-def interpolate(grid: Grid, values: jax.Array, states: Any) -> jax.Array:
-    """`values` at any `states`, [count, shapings]."""
-    return sum(weight[:, None] * values[flat] for flat, weight, _ in grid.corners(states))  # type: ignore[return-value]
-
-
-def greedy(grid: Grid, terms: Terms, gamma: float, values: jax.Array, state: Any) -> jax.Array:
-    """Each shaping's best action in `state`, [shapings]."""
-    q_values = _q_values(values, *look_ahead(grid, terms, gamma, state))
-    return jnp.argmax(jnp.stack(q_values), axis=0).astype(jnp.int32)
-
-
-def play(
-    grid: Grid, terms: Terms, gamma: float, values: jax.Array, start: Any, shaping: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """One episode of one solution in the true dynamics.
-
-    Returns its unshaped return, whether it terminated, and for each axis whether it left the grid.
-    """
-    task = grid.task
-    low, high = np.array(task.state_ranges, np.float32).T
-    bounded = np.array([name not in task.periodic for name in task.state_ranges._fields])
-
-    def step(carry: tuple, _: None) -> tuple[tuple, None]:
-        state, total, ended, strayed = carry
-        outside = jnp.abs(jnp.stack(state) - (low + high) / 2) > 0.5001 * (high - low)
-        action = greedy(grid, terms, gamma, values, state)[shaping]
-        out = task.step(jax.random.key(0), state, action, task.params)
-        total += jnp.where(ended, 0, jnp.reshape(out.reward, ()))
-        strayed |= outside & bounded & ~ended
-        return (out.state, total, ended | jnp.reshape(out.terminated, ()), strayed), None
-
-    first = (start, jnp.float32(0), jnp.bool_(False), jnp.zeros(len(low), bool))
-    return jax.lax.scan(step, first, length=task.max_steps)[0][1:]
+        first = (start, jnp.float32(0), jnp.bool_(False), jnp.zeros(len(low), bool))
+        return jax.lax.scan(step, first, length=task.max_steps)[0][1:]

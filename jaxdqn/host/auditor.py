@@ -1,16 +1,18 @@
 """Did shaping change the task? Solve each shaped task exactly, and play it in the true one."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdqn.device import solver
-from jaxdqn.device.shaping import Transition
+from jaxdqn.device.hyper import Hyper
+from jaxdqn.device.shaping import Shaping
+from jaxdqn.device.solver import Grid, Solver
 from jaxdqn.device.task import Task
 from jaxdqn.errors import InputError, flag, unknown
 from jaxdqn.host.builder import Builder
@@ -22,7 +24,6 @@ from jaxdqn.store.files import Table, as_table
 POINTS = {1: 20_001, 2: 701, 3: 81, 4: 27}  # a side of the finer grid, by the state's size
 MAX_GAMMA = 0.999
 MAX_SHAPINGS = 200
-AT_ONCE = 8  # shapings that share a sweep over the grid, the unshaped task among them
 STARTS = 1000
 MAP_POINTS = 200
 
@@ -71,17 +72,22 @@ def check(combinations: list[Settings], builder: Builder, points: int | None) ->
     points = points or POINTS[len(state)]
     if points < 9:
         raise InputError(f"--points must be at least 9, not {points}.")
-    need = 8 * points ** len(state) * (task.num_actions * (AT_ONCE + 2 ** (len(state) + 1)) + 32)
-    if need > free_memory():
+    if (need := _memory(task, points)) > free_memory():
         raise InputError(f"--points {points} needs {size_in_words(need)}, more than is free.")
     if _is_random(task):
         raise InputError(f"{cannot} its step is random, and an audit needs a deterministic task.")
     return points
 
 
+def _memory(task: Task, points: int) -> int:
+    """Bytes to solve one shaping: an index and a weight for each action and corner, twice over."""
+    axes = len(task.state_ranges)
+    return 16 * points**axes * task.num_actions * (2**axes + 2)
+
+
 def _is_random(task: Task) -> bool:
     """Whether the key changes any step from a spread of states."""
-    grid = solver.Grid(task, round(20_000 ** (1 / len(task.state_ranges))))
+    grid = Grid(task, round(20_000 ** (1 / len(task.state_ranges))))
 
     def differs() -> jax.Array:
         keys = jax.random.split(jax.random.key(0), (2, grid.size))
@@ -102,69 +108,71 @@ def _starts(task: Task) -> Any:
     return type(drawn)(*(table[:, :1] if (table == table[:, :1]).all() else table))
 
 
-def audit(combinations: list[Settings], builder: Builder, points: int) -> Audit:
+class Solution(NamedTuple):
+    """One shaping's optimal policy, played. The first axis is the coarse and the fine grid."""
+
+    returns: Any  # [2, starts]
+    ended: Any  # [2, starts]: whether the episode terminated
+    strayed: Any  # [2, starts, axes]: whether it left the grid
+    finite: Any
+    actions: Any  # [y, x] over the state plane; None unless the state is two numbers
+
+
+def audit(combinations: list[Settings], builder: Builder, points: int, workers: int) -> Audit:
     first = combinations[0]
     task, sizes = builder.task(first), ((points + 1) // 2, points)
     unshaped = Settings(first | {"shaping": "none", "signal": None, "coef": None})
-    shaped = list({(c.shaping, c.signal, c.coef): c for c in combinations}.values())
-    shaped = [c for c in shaped if c.shaping != "none"]
-    for settings in shaped:
-        builder.hyper(settings)  # plays the user's functions, to find any NaN
-    starts = _starts(task)
+    shapings = list({(c.shaping, c.signal, c.coef): c for c in (unshaped, *combinations)}.values())
+    starts, hypers = _starts(task), [builder.hyper(settings) for settings in shapings]
 
-    rows: dict[int, dict[str, Any]] = {}
-    maps = {}
-    for offset in range(0, max(len(shaped), 1), AT_ONCE - 1):
-        batch = [unshaped, *shaped[offset : offset + AT_ONCE - 1]]
-        terms = partial(_terms, task, [(builder.problem(c), builder.plain_hyper(c)) for c in batch])
-        solve = jax.jit(partial(_solve_twice, task, terms, first.gamma, sizes))
-        found = jax.device_get(solve(starts))
-        _require_sound(first, task, found)
-        for i, settings in enumerate(batch):
-            place = offset + i if i else 0
-            rows[place] = _judge(settings, found["returns"], found["ended"], i)
-            maps[place] = found["maps"][i] if "maps" in found else None
-    drawn = None if maps[0] is None else np.stack(list(maps.values()))  # type: ignore[arg-type]
-    return Audit(as_table(list(rows.values())), sizes, drawn, task)
+    programs, jobs = {}, []
+    pool = ThreadPoolExecutor(max(1, min(workers, free_memory() // _memory(task, points))))
+    try:
+        for settings, hyper in zip(shapings, hypers, strict=True):
+            if (key := builder.program_key(settings)) not in programs:
+                shaping = builder.problem(settings).shaping
+                solve = jax.jit(partial(_solve_twice, task, shaping, first.gamma, sizes))
+                programs[key] = solve.lower(hyper, starts).compile()
+            jobs.append(
+                pool.submit(lambda f, h: jax.device_get(f(h, starts)), programs[key], hyper)
+            )
+        solutions = [job.result() for job in jobs]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
-
-def _terms(task: Task, shapings: list[tuple[Any, Any]], transition: Transition) -> jax.Array:
-    return jnp.stack([p.shaping(transition, task.params, hyper) for p, hyper in shapings])
+    rows = []
+    for settings, solution in zip(shapings, solutions, strict=True):
+        _require_sound(settings, task, solution)
+        rows.append(_judge(settings, solution, solutions[0]))
+    maps = None if solutions[0].actions is None else np.stack([s.actions for s in solutions])
+    return Audit(as_table(rows), sizes, maps, task)
 
 
 def _solve_twice(
-    task: Task, terms: solver.Terms, gamma: float, sizes: tuple[int, int], starts: Any
-) -> dict[str, Any]:
+    task: Task, shaping: Shaping, gamma: float, sizes: tuple[int, int], hyper: Hyper, starts: Any
+) -> Solution:
     """Solve on the coarse grid, then from there on the fine one, and play both solutions."""
-    coarse, fine = (solver.Grid(task, points) for points in sizes)
-    rewards = jax.vmap(partial(solver.look_ahead, coarse, terms, gamma))(coarse.states())[0]
-    tolerance, count = solver.TOLERANCE * jnp.abs(rewards[..., 0]).max(), rewards.shape[-1]
-    rough = solver.solve(coarse, terms, gamma, jnp.zeros((coarse.size, count)), tolerance)
-    guess = solver.interpolate(coarse, rough, fine.states())
-    values = solver.solve(fine, terms, gamma, guess, tolerance)
-
-    def play(grid: solver.Grid, values: jax.Array) -> tuple[jax.Array, ...]:
-        one = partial(solver.play, grid, terms, gamma, values)
-        return jax.vmap(jax.vmap(one, (0, None)), (None, 0))(starts, jnp.arange(count))
-
-    returns, ended, strayed = map(
-        jnp.stack, zip(play(coarse, rough), play(fine, values), strict=True)
+    coarse, fine = (
+        Solver(Grid(task, points), lambda moved: shaping(moved, task.params, hyper), gamma)
+        for points in sizes
     )
-    found = {"returns": returns, "ended": ended, "strayed": strayed}
-    found["finite"] = jnp.isfinite(values).all()
+    rough = coarse.solve(jnp.zeros(coarse.grid.size))
+    values = fine.solve(coarse.grid.interpolate(rough, fine.grid.states()))
+    played = [jax.vmap(partial(s.play, v))(starts) for s, v in ((coarse, rough), (fine, values))]
+    actions = None
     if len(task.state_ranges) == 2:
-        states = solver.Grid(task, MAP_POINTS).states()
-        actions = jax.vmap(partial(solver.greedy, fine, terms, gamma, values))(states)
-        found["maps"] = actions.reshape(MAP_POINTS, MAP_POINTS, count).T
-    return found
+        actions = jax.vmap(partial(fine.greedy, values))(Grid(task, MAP_POINTS).states())
+        actions = actions.reshape(MAP_POINTS, MAP_POINTS).T
+    returns, ended, strayed = map(jnp.stack, zip(*played, strict=True))
+    return Solution(returns, ended, strayed, jnp.isfinite(values).all(), actions)
 
 
-def _require_sound(settings: Settings, task: Task, found: dict[str, Any]) -> None:
-    if not found["finite"]:
-        raise InputError("A reward or a shaping term is NaN or infinite within STATE_RANGES.")
-    for name, left in zip(
-        task.state_ranges._fields, found["strayed"].any(axis=(0, 1, 2)), strict=True
-    ):
+def _require_sound(settings: Settings, task: Task, solution: Solution) -> None:
+    if not solution.finite:
+        raise InputError(
+            f"With --shaping {settings.shaping}, a reward is NaN or infinite within STATE_RANGES."
+        )
+    for name, left in zip(task.state_ranges._fields, solution.strayed.any((0, 1)), strict=True):
         if left:
             raise InputError(
                 f"--env {settings.env} cannot be audited: an optimal policy takes {name} outside "
@@ -172,17 +180,16 @@ def _require_sound(settings: Settings, task: Task, found: dict[str, Any]) -> Non
             )
 
 
-def _judge(settings: Settings, returns: np.ndarray, ended: np.ndarray, i: int) -> dict[str, Any]:
-    """The row of shaping `i`. `returns` and `ended` are [coarse and fine, shapings, starts].
+def _judge(settings: Settings, shaped: Solution, unshaped: Solution) -> dict[str, Any]:
+    """A row of the audit.
 
     The error of a return is how far it moves between the grids, start by start, so that changes
     of opposite sign cannot cancel. That of a regret is the sum for its two returns.
     """
-    returns = returns.astype(float)
-    optimal, true = returns[1, 0].mean(), returns[1, i].mean()
-    moved = np.abs(returns[1] - returns[0]).mean(axis=1)
-    regret, error = optimal - true, moved[0] + moved[i] + 1e-6 * abs(optimal)
-    if ended[1, 0].any() and not ended[:, i].any() and regret > error:
+    optimal, true = (s.returns[1].mean(dtype=float) for s in (unshaped, shaped))
+    moved = sum(np.abs(s.returns[1] - s.returns[0]).mean(dtype=float) for s in (unshaped, shaped))
+    regret, error = optimal - true, moved + 1e-6 * abs(optimal)
+    if unshaped.ended[1].any() and not shaped.ended.any() and regret > error:
         verdict = NEVER
     elif abs(regret) <= error:
         verdict = PRESERVES
@@ -190,5 +197,5 @@ def _judge(settings: Settings, returns: np.ndarray, ended: np.ndarray, i: int) -
         verdict = f"{'costs' if regret > 0 else 'changes the optimum, and gains'} {abs(regret):.3g}"
     row = {name: settings[name] for name in ("shaping", "signal", "coef")}
     row |= {"optimal_return": optimal, "true_return": true, "regret": regret, "verdict": verdict}
-    row |= {"error": error, "terminated_share": ended[1, i].mean(), "gamma": settings.gamma}
+    row |= {"error": error, "terminated_share": shaped.ended[1].mean(), "gamma": settings.gamma}
     return row | {"env": settings.task_label}

@@ -76,8 +76,10 @@ class Runner:
                 self._store(everything=False)
         finally:
             self.stop.set()
-            pool.shutdown()
-            self._store(everything=True)
+            try:
+                pool.shutdown()
+            finally:  # a second Ctrl-C
+                self._store(everything=True)
 
     def _store(self, everything: bool) -> None:
         while self.finished:

@@ -47,9 +47,9 @@ class Study:
         """A config file for `folder` that repeats the study, with the common defaults pinned."""
         given = {name for axes in (self.source.axes, *self.source.cases) for name in axes}
         pinned = {}
-        for name in RUN_SETTINGS:
-            seen = {c[name] for c in self.combinations} - {None}
-            if name not in given and len(seen) == 1:
+        for name, spec in RUN_SETTINGS.items():
+            seen = {c[name] for c in self.combinations} - ({None} if spec.needs else set())
+            if name not in given and len(seen) == 1 and None not in seen:
                 pinned[name] = list(seen)
         # A value that no combination uses would be refused as having no effect.
         used = {name for c in self.combinations for name, x in c.items() if x is not None}
