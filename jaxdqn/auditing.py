@@ -22,7 +22,7 @@ def audit(config: Config, points: int | None, screen: Screen) -> auditor.Audit:
         points = auditor.check(study.combinations, builder, points)
         out = Path(study.options["out"] or folder.fresh("audit-")).expanduser()
         with folder.exclusive(out):
-            _require_no_loss(out, study.combinations)
+            _require_room(out, study.combinations)
         first = study.combinations[0]
         screen.say(f"Solving {first.task_label} at γ {first.gamma:g} by value iteration.")
         found = auditor.audit(study.combinations, builder, points, len(machine.workers))
@@ -48,9 +48,13 @@ def audit(config: Config, points: int | None, screen: Screen) -> auditor.Audit:
     return replace(found, folder=out)
 
 
-def _require_no_loss(out: Path, combinations: list[Settings]) -> None:
-    """An audit replaces an earlier one only if it covers all of its rows."""
+def _require_room(out: Path, combinations: list[Settings]) -> None:
+    """An audit replaces an earlier one only if it covers its rows, and joins only its own task."""
     first = combinations[0]
+    if (out / manifest.NAME).exists():
+        trained = {c.task_label for c in manifest.Manifest.read(out).combinations}
+        if first.task_label not in trained:
+            raise InputError(f"{out} holds a sweep of another task. Use another --out.")
     covered = {"none", *map(audits.label, combinations)}
     for row in audits.read(out):
         same_task = (row["env"], row["gamma"]) == (first.task_label, first.gamma)

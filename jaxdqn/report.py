@@ -5,7 +5,7 @@ python -m jaxdqn.report runs/coef --figures pdf
 python -m jaxdqn.report runs/coef --run 0 12
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -50,12 +50,12 @@ def main(argv: Sequence[str]) -> None:
             files.write_bytes(path, style.render(figure, format))
         screen.say(f"Figures: {results.folder / 'figures'}")
     for run in arguments.run:
-        for name, data in _pictures(results, run, format or "png").items():
+        for name, data in _pictures(results, run, format or "png"):
             files.write_bytes(results.folder / f"run-{run}" / name, data)
         screen.say(f"Pictures of run {run}: {results.folder / f'run-{run}'}")
 
 
-def _pictures(results: "Results", run: int, format: str) -> dict[str, bytes]:
+def _pictures(results: "Results", run: int, format: str) -> Iterator[tuple[str, bytes]]:
     from jaxdqn.host.playback import Player
     from jaxdqn.views import animation, plots, style
 
@@ -65,9 +65,11 @@ def _pictures(results: "Results", run: int, format: str) -> dict[str, bytes]:
         "policy": partial(plots.policy_map, results, run),
         "value": partial(plots.policy_map, results, run, value=True),
     }
-    made = {f"{k}.{format}": style.render(style.figure(f), format) for k, f in drawings.items()}
+    for name, draw in drawings.items():
+        yield f"{name}.{format}", style.render(style.figure(draw), format)
     player = Player(results, run)
-    return made | {"playing.gif": animation.playing(player), "stages.gif": animation.stages(player)}
+    yield "playing.gif", animation.playing(player)
+    yield "stages.gif", animation.stages(player)
 
 
 if __name__ == "__main__":

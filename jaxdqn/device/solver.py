@@ -104,7 +104,7 @@ class Solver:
         stacked = jax.vmap(partial(self._move, state))(actions)
         return [jax.tree.map(itemgetter(action), stacked) for action in actions]
 
-    def _move(self, state: Any, action: jax.Array) -> Move:
+    def _move(self, state: Any, action: Any) -> Move:
         task, gamma = self.grid.task, jnp.float32(self.gamma)
         out = task.step(jax.random.key(0), state, action, task.params)
         reward, terminated = jnp.reshape(out.reward, ()), jnp.reshape(out.terminated, ())

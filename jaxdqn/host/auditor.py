@@ -43,8 +43,8 @@ class Audit:
 
 def check(combinations: list[Settings], builder: Builder, points: int | None) -> int:
     """Refuse what cannot be audited, saying why. Returns the points a side of the finer grid."""
-    if len(combinations) > MAX_SHAPINGS:
-        raise InputError(f"An audit takes up to {MAX_SHAPINGS} shapings, not {len(combinations)}.")
+    if (count := len(_shapings(combinations)) - 1) > MAX_SHAPINGS:
+        raise InputError(f"An audit takes up to {MAX_SHAPINGS} shapings, not {count}.")
     first = combinations[0]
     for name in ("env", "gamma", *(k for c in combinations for k in c if k.startswith("env."))):
         if any(c.get(name) != first.get(name) for c in combinations):
@@ -77,6 +77,12 @@ def check(combinations: list[Settings], builder: Builder, points: int | None) ->
     if _is_random(task):
         raise InputError(f"{cannot} its step is random, and an audit needs a deterministic task.")
     return points
+
+
+def _shapings(combinations: list[Settings]) -> list[Settings]:
+    """One combination for each distinct shaping, the unshaped task first."""
+    unshaped = Settings(combinations[0] | {"shaping": "none", "signal": None, "coef": None})
+    return list({(c.shaping, c.signal, c.coef): c for c in (unshaped, *combinations)}.values())
 
 
 def _memory(task: Task, points: int) -> int:
@@ -121,8 +127,7 @@ class Solution(NamedTuple):
 def audit(combinations: list[Settings], builder: Builder, points: int, workers: int) -> Audit:
     first = combinations[0]
     task, sizes = builder.task(first), ((points + 1) // 2, points)
-    unshaped = Settings(first | {"shaping": "none", "signal": None, "coef": None})
-    shapings = list({(c.shaping, c.signal, c.coef): c for c in (unshaped, *combinations)}.values())
+    shapings = _shapings(combinations)
     starts, hypers = _starts(task), [builder.hyper(settings) for settings in shapings]
 
     programs, jobs = {}, []

@@ -1,23 +1,20 @@
 """From resolved settings to what the device needs: a Problem and its Hyper."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxdqn.device import shaping
 from jaxdqn.device.hyper import Hyper
-from jaxdqn.device.network import make_network
 from jaxdqn.device.probe import Probe, probe
 from jaxdqn.device.problem import Problem
 from jaxdqn.device.replay.best import rank_places
-from jaxdqn.device.task import Task, for_training, with_values
+from jaxdqn.device.task import Task
 from jaxdqn.errors import InputError, unknown
-from jaxdqn.host import conformance, tasks, user_code
+from jaxdqn.host import tasks
+from jaxdqn.host.assembly import assemble
 from jaxdqn.settings.config import RUN_SETTINGS, SHAPINGS, Config, Settings
 from jaxdqn.settings.study import Study, resolve
 from jaxdqn.settings.values import is_reference
@@ -31,7 +28,7 @@ class Builder:
 
     def __init__(self, objects: dict[str, Any]) -> None:
         self.objects = objects
-        self.fingerprints: dict[str, dict[str, str]] = {}  # of the user's code, by its name
+        self.fingerprints: dict[str, dict[str, str]] = {}  # of the user's code
         self._made: dict[Hashable, Any] = {}
 
     def _once(self, key: Hashable, make: Callable[[], Any]) -> Any:
@@ -51,11 +48,7 @@ class Builder:
 
     def program_key(self, s: Settings) -> Hashable:
         """Equal for combinations that can share a compiled program."""
-        traced = self._traced_params(s)
-        static = {name: s[name] for name in STATIC}
-        static |= {name: None for name in ("shaping", "signal") if not is_reference(s[name])}
-        static |= {f"env.{k}": None if k in traced else x for k, x in s.env_params.items()}
-        return frozenset(static.items()), s.polyak > 0, rank_places(s.ranking or 0)
+        return frozenset(self._static(s).items()), s.polyak > 0, rank_places(s.ranking or 0)
 
     def problem(self, s: Settings) -> Problem:
         """The checked problem. Nothing is compiled."""
@@ -104,74 +97,25 @@ class Builder:
         reach = np.where(reach > 0, reach, np.maximum(np.abs(mean), 1))
         return hyper._replace(obs_shift=mean, obs_scale=1 / reach)
 
+    def _static(self, s: Settings) -> dict[str, Any]:
+        traced = self._traced_params(s)
+        static = {name: s[name] for name in STATIC}
+        static |= {name: None for name in ("shaping", "signal") if not is_reference(s[name])}
+        return static | {f"env.{k}": None if k in traced else x for k, x in s.env_params.items()}
+
     def _traced_params(self, s: Settings) -> list[str]:
         kinds = self._once(("kinds", s.env), lambda: tasks.parameters(self.task(s).params))
         return [name for name in s.env_params if kinds.get(name) is float]
 
     def _problem(self, s: Settings) -> Problem:
-        raw = self.task(s)
-        conformance.check_task(s.env, raw)
-        task = for_training(raw, s.history)
-
-        def sample(task: Task) -> shaping.Transition:
-            key, action = jax.random.key(0), jnp.int32(0)
-            state, _ = task.reset(key, task.params)
-            out = task.step(key, state, action, task.params)
-            return shaping.Transition(state, action, out.state, out.terminated, jnp.float32(0.5))
-
-        def function(what: str, name: str, code: Any, on_state: bool) -> Any:
-            def call(task: Task) -> Any:
-                return code(sample(task).state if on_state else sample(task), task.params)
-
-            conformance.check_function(f"{what} {name}", code, partial(call, raw))
-            self._remember(name, code, partial(call, self.default_task(s.env)))
-            return code
-
-        if is_reference(s.shaping):
-            code = user_code.load(s.shaping, self.objects)
-            term = shaping.custom(function("--shaping", s.shaping, code, False))
-        elif is_reference(s.signal):
-            code = user_code.load(s.signal, self.objects)
-            term = shaping.built_in([function("--signal", s.signal, code, True)])
-        else:
-            term = shaping.built_in([function("--signal", *x, True) for x in raw.signals.items()])
-
-        def whole_env() -> Any:
-            env, key = self.default_task(s.env), jax.random.key(0)
-            state, obs = env.reset(key, env.params)
-            signals = [f(state, env.params) for f in env.signals.values()]
-            facts = [np.asarray(env.obs_range if env.obs_range is not None else 0, np.float32)]
-            out = env.step(key, state, jnp.int32(0), env.params)
-            return obs, out, signals, facts, env.max_steps, env.num_actions
-
-        if is_reference(s.env):
-            self._remember(s.env, user_code.load(s.env, self.objects), whole_env)
-
-        module = None
-        if s.network != "mlp":
-            code = user_code.load(s.network, self.objects)
-            outputs = task.num_actions + s.dueling
-            module = conformance.checked_module(s.network, code, task.obs_shape, outputs)
-            obs = np.zeros((1, *task.obs_shape), np.float32)
-            self._remember(s.network, code, lambda: module.init_with_output(jax.random.key(0), obs))
-
-        problem = Problem(s, task, term, make_network(s, task.obs_shape, task.num_actions, module))
-        if traced := self._traced_params(s):
-            with user_code.blame(f"--env {s.env}, with --env-param {traced[0]} as an array,"):
-                values = {name: np.float32(s.env_params[name]) for name in traced}
-                jax.eval_shape(
-                    lambda x: sample(replace(raw, params=with_values(raw.params, x))), values
-                )
+        problem, fingerprints = assemble(s, self.task(s), self._traced_params(s), self.objects)
+        self.fingerprints |= fingerprints
         return problem
-
-    def _remember(self, name: str, code: Any, traced: Callable[[], Any]) -> None:
-        if is_reference(name) and name not in self.fingerprints:
-            self.fingerprints[name] = user_code.fingerprint(code, traced)
 
     def _probe(self, s: Settings) -> Probe:
         problem = self.problem(s)
         # Whatever the network and the schedule, the same task and shaping play the same way.
-        fixed = [item for item in self.program_key(s)[0] if item[0].startswith("env")]  # type: ignore[index]
+        fixed = [item for item in self._static(s).items() if item[0].startswith("env")]
         own = [s[name] if is_reference(s[name]) else None for name in ("shaping", "signal")]
         key = (frozenset(fixed), s.observation, s.history, *own)
         play = self._once(("player", key), lambda: jax.jit(partial(probe, problem)))

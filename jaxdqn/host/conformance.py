@@ -66,7 +66,12 @@ def check_task(name: str, task: Task) -> None:
         )
     if task.obs_range is not None:
         with blame(f"OBS_RANGE of --env {name}"):
-            low, high = np.asarray(task.obs_range, float).reshape(2, features)
+            ends = np.asarray(task.obs_range, float)
+        if ends.size != 2 * features or len(ends) != 2:
+            raise InputError(
+                f"OBS_RANGE of --env {name} must be {features} lows and {features} highs."
+            )
+        low, high = ends
         if not (np.isfinite(high - low) & (high > low)).all():
             raise InputError(f"OBS_RANGE of --env {name} must be finite, with low below high.")
 
@@ -80,12 +85,21 @@ def check_function(what: str, function: Any, call: Callable[[], Any]) -> None:
     _require_scalar(f"The value of {what}", value)
 
 
+def _make(maker: Callable[..., Any], outputs: int) -> Any:
+    """Give `outputs` to the argument of that name, or else to a first one that has no default."""
+    arguments = inspect.signature(maker).parameters
+    if named := [name for name in ("outputs", "num_actions") if name in arguments]:
+        return maker(**{named[0]: outputs})
+    first = next(iter(arguments.values()), None)
+    return maker(outputs) if first and first.default is first.empty else maker()
+
+
 def checked_module(name: str, given: Any, obs_shape: tuple[int, ...], outputs: int) -> nn.Module:
     """The user's network: a linen module, or a class or function that makes one of `outputs`."""
     what = f"--network {name}"
     with blame(what):
         is_maker = inspect.isclass(given) or inspect.isroutine(given)
-        module = given(outputs) if is_maker else given
+        module = _make(given, outputs) if is_maker else given
         if not isinstance(module, nn.Module):
             raise InputError(
                 f"{what} must be a flax.linen.Module, or make one from the number of outputs."

@@ -58,10 +58,9 @@ class Player:
         return [one(i) for i in range(count)]
 
     def profile(self, episode: Episode) -> dict[str, np.ndarray]:
-        """What the task wants plotted against time, or else its first few observations."""
+        """What the task wants plotted against time, or else the features that vary most."""
         if not self.task.profile:
-            columns = episode.obs.reshape(len(episode.obs), -1).T[:4]
-            return {f"observation {i}": column for i, column in enumerate(columns)}
+            return dict(_liveliest(episode.obs, 4))
         return {
             name: np.asarray(jax.vmap(f, (0, None))(episode.states, self.params))
             for name, f in self.task.profile.items()
@@ -70,7 +69,7 @@ class Player:
     def plane(self) -> Plane:
         """A grid where the state is two declared numbers that fix the observation.
 
-        Otherwise the states that the policy visits, by their first two numbers.
+        Otherwise the states that the policy visits, by two of their numbers.
         """
         policy, ranges, observe = (
             self.results.policy(self.run),
@@ -89,7 +88,12 @@ class Player:
             names = list(fields[:2])
             points = np.hstack([np.stack(episode.states[:2]) for episode in played])
         else:
-            flat = obs.reshape(len(obs), -1)
-            shown = [0, min(1, flat.shape[1] - 1)]
-            names, points = [f"observation {i}" for i in shown], flat[:, shown].T
+            features = _liveliest(obs, 2) * 2  # a single feature is plotted against itself
+            names, points = [x[0] for x in features[:2]], np.stack([x[1] for x in features[:2]])
         return Plane(names, points, np.asarray(policy.q_values(obs)))
+
+
+def _liveliest(obs: np.ndarray, count: int) -> list[tuple[str, np.ndarray]]:
+    """The `count` features of [steps, ...] that vary most, by name."""
+    flat = obs.reshape(len(obs), -1)
+    return [(f"obs {i}", flat[:, i]) for i in sorted(np.argsort(-flat.std(axis=0))[:count])]

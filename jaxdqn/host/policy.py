@@ -40,6 +40,7 @@ class Stored(NamedTuple):
     params: np.ndarray  # flat
     obs_scaling: np.ndarray  # [2, features]: shift and scale
     reward_scale: float
+    diverged: bool = False
 
 
 class Policy(numpy_policy.GreedyPolicy):

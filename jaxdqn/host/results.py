@@ -137,8 +137,10 @@ class Results:
             if i in present and j in present:
                 c, base = present[i], present[j]
                 _, own, other = np.intersect1d(c.seeds, base.seeds, return_indices=True)
+                nothing = c.diverged[own].all() and base.diverged[other].all()
                 for measure in JUDGED:
-                    differences.append(c.counted[measure][own] - base.counted[measure][other])
+                    difference = c.counted[measure][own] - base.counted[measure][other]
+                    differences.append(difference * np.nan if nothing else difference)
                     row = {"combination": i, "label": c.label, "baseline": base.label}
                     rows.append(row | {"measure": measure} | c.counts | {"seeds": len(own)})
         judged = [row | test for row, test in zip(rows, stats.judge(differences), strict=True)]
@@ -147,7 +149,9 @@ class Results:
     def policy(self, run: int, network: str | int = "kept") -> Policy:
         """A run's `kept` or `final` network, or a snapshot by its number from 0."""
         stored, settings = self.stored(run, network), self.settings(run)
-        task = self.manifest.tasks[self._planned[run][0]]
+        task = self.manifest.tasks[self._planned[int(run)][0]]
+        if stored.diverged:
+            warnings.warn(f"Run {run} diverged, so its policy may be meaningless.", stacklevel=2)
         if settings.network == "mlp":
             return Policy(settings, task, stored)
         own = self.builder(settings).problem(settings).network
@@ -161,7 +165,7 @@ class Results:
             raise InputError(
                 f"{'Not finished:' if planned else 'There is no'} run {run}. {self.status}"
             )
-        return self.manifest.combinations[self._planned[run][0]]
+        return self.manifest.combinations[self._planned[int(run)][0]]
 
     def stored(self, run: int, network: str | int) -> Stored:
         names = ["kept", "final", *range(self.settings(run).snapshots)]
@@ -170,7 +174,8 @@ class Results:
         path, row = self._index[run]
         with parts.reading(path) as part:
             params = part[f"networks_{int(run)}"][names.index(network)]
-            return Stored(params, part["obs_scaling"][row], float(part["reward_scale"][row]))
+            scales = part["obs_scaling"][row], float(part["reward_scale"][row])
+            return Stored(params, *scales, bool(part["diverged"][row]))
 
     def builder(self, settings: Settings) -> "Builder":
         """What rebuilds the task and network of `settings`, which may mean running their code."""

@@ -88,9 +88,10 @@ def _set_parameters(name: str, params: Any, values: dict[str, Any]) -> Any:
 
 def _from_functions(name: str, env: Any, values: dict[str, Any], observation: str) -> Task:
     if missing := [attribute for attribute in REQUIRED if not hasattr(env, attribute)]:
+        hint = f" For a class in it, write {name}:NAME." if name.endswith(".py") else ""
         raise InputError(
             f"--env {name} is not a gymnax environment, and as plain functions it lacks "
-            f"{', '.join(missing)}."
+            f"{', '.join(missing)}.{hint}"
         )
     observations = {"default": env.observe, **getattr(env, "OBSERVATIONS", {})}
     if observation not in observations:
@@ -160,6 +161,9 @@ def _from_gymnax(name: str, env: Any, values: dict[str, Any]) -> Task:
 
 
 def _optional(env: Any) -> dict[str, Any]:
+    for table in ("SIGNALS", "PROFILE"):
+        if not isinstance(getattr(env, table, {}), dict):
+            raise InputError(f"{table} of --env must be a dict from names to functions.")
     return {
         "signals": dict(getattr(env, "SIGNALS", {})),
         "solved_at": getattr(env, "SOLVED_AT", None),

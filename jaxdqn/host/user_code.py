@@ -41,6 +41,10 @@ def blame(what: str) -> Iterator[None]:
             place, cause = f" at {error.filename}, line {error.lineno}", error.msg
         if type(error).__name__.startswith(("Tracer", "Concretization")):
             cause += " It cannot be jitted: use jax.numpy, and jnp.where in place of `if`."
+        if "not a valid JAX type" in cause:
+            cause = "It holds a value that JAX cannot trace; make a state a NamedTuple of arrays."
+        if "'Transition' object" in cause:
+            cause += ". A function of a state belongs in --signal."
         raise InputError(f"{what} failed{place}: {type(error).__name__}: {cause}") from error
 
 
@@ -89,7 +93,7 @@ def load(reference: str, objects: dict[str, Any]) -> Any:
     return getattr(module, name) if name else module
 
 
-def fingerprint(code: Any, traced: Callable[[], Any]) -> dict[str, str]:
+def fingerprint(code: Any, traced: Callable[..., Any], *args: Any) -> dict[str, str]:
     """Hashes of the text of the file that defines `code`, and of the computation `traced`.
 
     The computation covers helpers, constants and closures, and ignores comments, but can be
@@ -101,7 +105,7 @@ def fingerprint(code: Any, traced: Callable[[], Any]) -> dict[str, str]:
         text = Path(path).read_bytes().replace(b"\r\n", b"\n")
     except (OSError, TypeError):  # typed at a prompt
         text = b""
-    jaxpr = jax.make_jaxpr(traced)()
+    jaxpr = jax.make_jaxpr(traced)(*args)
     computation = hashlib.sha256(re.sub(r"0x[0-9a-f]+| at \S+:\d+", "", str(jaxpr)).encode())
     for constant in _constants(jaxpr):
         computation.update(np.asarray(constant).tobytes())

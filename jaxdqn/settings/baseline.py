@@ -19,7 +19,7 @@ def choose_baseline(
     if "shaping" in axes and any(c.shaping == "none" for c in combinations):
         return {"shaping": "none"}
     # Returns of different tasks cannot be compared, so each task has a baseline of its own.
-    return {name: combinations[0].get(name) for name in axes if name != "env"}
+    return {name: combinations[0].get(name) for name in axes if name.split(".")[0] != "env"}
 
 
 def pair_with_baselines(
@@ -32,10 +32,19 @@ def pair_with_baselines(
     """
     marked = [i for i, c in enumerate(combinations) if _matches(c, baseline)]
     others = [name for name in axes if name not in baseline]
+
+    def task(c: Settings) -> frozenset:
+        """The env and its parameters, except those that the baseline itself names."""
+        names = ["env", *(name for name in c if name.startswith("env.") and name not in baseline)]
+        return frozenset((name, c[name]) for name in names)
+
+    by_task: dict[frozenset, list[int]] = {}
+    for index in marked:
+        by_task.setdefault(task(combinations[index]), []).append(index)
     pairs = {}
     for index in sorted(set(range(len(combinations))) - set(marked)):
         c = combinations[index]
-        same_task = [i for i in marked if combinations[i].env == c.env]
+        same_task = by_task.get(task(c), [])
         alike = (i for i in same_task if _alike(c, combinations[i], others))
         match = same_task[0] if len(same_task) == 1 else next(alike, None)
         if match is not None:
@@ -48,5 +57,4 @@ def _matches(settings: Settings, wanted: dict[str, Any]) -> bool:
 
 
 def _alike(a: Settings, b: Settings, names: Sequence[str]) -> bool:
-    # None means "does not apply"; an env parameter left at its default is absent, not None.
-    return all(a.get(n) == b.get(n) or None in (a.get(n, 0), b.get(n, 0)) for n in names)
+    return all(a.get(n) == b.get(n) or None in (a.get(n), b.get(n)) for n in names)

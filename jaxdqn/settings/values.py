@@ -151,6 +151,8 @@ def axis(name: str, kind: Kind, raw: Any) -> list[Any]:
     items = list(raw) if several else [raw]
     if not items:
         raise InputError(f"{flag(name)} was given an empty list.")
-    if kind is widths and len(items) > 1 and not any(isinstance(item, str) for item in items):
-        raise _refuse(name, 'written as "32x32", or as a list of such texts for an axis', raw)
+    if kind is widths and len(items) > 1:  # [64, 32] or `64 64` is meant as layers, not as an axis
+        texts = {item for item in items if isinstance(item, str)}
+        if not texts or (len(texts) < len(items) and all(map(str.isdigit, texts))):
+            raise _refuse(name, 'written as "32x32", or as several such texts for an axis', raw)
     return [kind(name, value) for item in items for value in _expand(name, item)]

@@ -108,12 +108,17 @@ class Manifest:
         )
 
 
+def code_key(name: str, *variant: Any) -> str:
+    """Code is fingerprinted for each variant of the task, since each may take other branches."""
+    return f"{name} | {' '.join(map(str, variant))}"
+
+
 def changed_code(before: dict[str, Any], now: dict[str, Any]) -> str | None:
     """The first name whose fingerprints differ, among those in both."""
     for name in sorted(before.keys() & now.keys()):
         comparable = "computation" if before[name]["jax"] == now[name]["jax"] else "source"
         if before[name][comparable] != now[name][comparable]:
-            return name
+            return name.partition(" | ")[0]
     return None
 
 

@@ -57,6 +57,8 @@ class Screen:
             self.say(f"  {settings.label(study.axes)}")
         if len(combinations) > MAX_ROWS:
             self.say(f"  and {len(combinations) - MAX_ROWS:,} more")
+        if marks := [f"{k}={spell(x)}" for k, x in study.baseline.items() if x is not None]:
+            self.say("against the baseline " + " ".join(marks))
         common = []
         for name in combinations[0]:
             values = {c.get(name) for c in combinations} - {None}

@@ -63,6 +63,7 @@ def write(results: Results) -> Path:
     rows = verdicts.ranking(results)
     first = [row for i, row in enumerate(rows) if i < OPEN_ROWS]
     first += [row for row in rows[OPEN_ROWS:] if row["is_baseline"]][:1]
+    tasks = {c.task_label for c in manifest.combinations}
     page = environment.get_template("page.html").render(
         results=results,
         manifest=manifest,
@@ -73,7 +74,7 @@ def write(results: Results) -> Path:
         max_rows=MAX_ROWS,
         judged=JUDGED,
         images={name: embedded(name) for name in images},
-        audit=audits.read(folder),
+        audit=[row for row in audits.read(folder) if row["env"] in tasks],
         config=(folder / CONFIG).read_text("utf-8", "replace") if _is_own(folder / CONFIG) else "",
     )
     files.write_bytes(folder / "report.html", page.encode())

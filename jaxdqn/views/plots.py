@@ -77,7 +77,7 @@ def _samples(c: Combination, column: str, worst: float) -> tuple[np.ndarray, np.
     """Steps, and [points, seeds] of a column. A diverged run's return counts as `worst`."""
     values = c.curves[..., CURVE_COLUMNS.index(column)].astype(float)
     if column == "return":
-        values[c.diverged] = worst
+        values[c.diverged] = np.nan if c.diverged.all() else worst
     else:
         values = values[~c.diverged]
     starts = np.arange(0, len(c.steps), -(-len(c.steps) // MAX_POINTS))
@@ -119,7 +119,7 @@ def curves(results: Results, ax: Axes | None = None, column: str = "return") -> 
     for c, colour, marker in featured:
         steps, samples = _samples(c, column, worst)
         every = max(1, len(steps) // 8)
-        (entries[c.label],) = ax.plot(
+        (entries[c.label + " (diverged)" * bool(c.diverged.all())],) = ax.plot(
             steps, _middle(samples), color=colour, marker=marker, markevery=every, markersize=4
         )
         if column == "return":
@@ -225,22 +225,26 @@ def response(results: Results, ax: Axes | None = None, measure: str = "auc") -> 
 
 
 def _heat_map(results: Results, ax: Axes, measure: str, across: str, up: str) -> Axes:
-    rows = results.summary_rows
-    xs, ys = (
-        sorted({r.get(n) for r in rows}, key=lambda x: (x is not None, x)) for n in (across, up)
-    )
+    """A band of rows for each shaping, since one coefficient means different things to each."""
+    rows, banded = results.summary_rows, "shaping" in results.manifest.axes
+    names = (across,), ("shaping", up) if banded else (up,)
+    places = [[tuple(row.get(name) for name in side) for row in rows] for side in names]
+    xs, ys = (sorted(set(side), key=lambda p: [(x is not None, x) for x in p]) for side in places)
     cells = np.full((len(ys), len(xs)), np.nan)
     better = np.fmin if measure == "steps_to_solve" else np.fmax
-    for row in rows:
-        cell = ys.index(row.get(up)), xs.index(row.get(across))
+    for row, x, y in zip(rows, *places, strict=True):
+        cell = ys.index(y), xs.index(x)
         cells[cell] = better(cells[cell], row[f"{measure}_iqm"])
     image = ax.imshow(cells, origin="lower", aspect="auto", cmap="cividis")
-    shared = len({(row.get(across), row.get(up)) for row in rows}) < len(rows)
+    shared = len(set(zip(*places, strict=True))) < len(rows)
     title = f"{measure} (IQM{', best over the other axes' if shared else ''})"
     ax.figure.colorbar(image, ax=ax, label=title)
-    for axis, values, name in ((ax.xaxis, xs, across), (ax.yaxis, ys, up)):
-        ticks = range(0, len(values), -(-len(values) // 8))
-        shown = [f"{x:.3g}" if isinstance(x, float) else spell(x) or "none" for x in values]
-        axis.set_ticks(ticks, [style.plain(shown[i], 16) for i in ticks], fontsize="small")
-        axis.set_label_text(style.plain(name))
+
+    def short(x: Any) -> str:
+        return style.plain(f"{x:.3g}" if isinstance(x, float) else spell(x) or "none", 16)
+
+    for axis, values, side, most in ((ax.xaxis, xs, names[0], 8), (ax.yaxis, ys, names[1], 16)):
+        ticks = range(0, len(values), -(-len(values) // most))
+        axis.set_ticks(ticks, [" ".join(map(short, values[i])) for i in ticks], fontsize="small")
+        axis.set_label_text(style.plain(", ".join(side)))
     return ax

@@ -59,6 +59,7 @@ def action_colours(count: int, names: tuple[str, ...]) -> tuple[np.ndarray, list
 
 def log_x_if_wide(ax: Axes, values: Any) -> None:
     if len(values) and min(values) > 0 and max(values) / min(values) >= 10:
+        ax.set_xlim(min(values) / 1.2, max(values) * 1.2)  # needed where every y is NaN
         ax.set_xscale("log")
         ax.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:g}"))
         ax.xaxis.set_minor_formatter(NullFormatter())

@@ -27,7 +27,7 @@ def with_interval(value: float, low: float, high: float, sign: str = "") -> str:
 
 
 def ranking(results: Results) -> list[dict[str, Any]]:
-    """The summary's rows, best `auc` first, each with its comparisons under `against`."""
+    """The summary's rows, by env and best `auc` first, with their comparisons under `against`."""
     against: dict[int, dict[str, Any]] = {}
     for row in as_rows(results.compare()):
         row["text"] = with_interval(row["difference"], row["low"], row["high"], "+")
@@ -38,16 +38,37 @@ def ranking(results: Results) -> list[dict[str, Any]]:
         row["is_baseline"] = row["label"] in baselines
         for name in (*JUDGED, "final_return", "steps_to_solve"):
             row[name] = with_interval(*(row[f"{name}_{end}"] for end in ("iqm", "low", "high")))
+            if row["diverged"] == row["seeds"]:
+                row[name] = "diverged"
+        if row["solved"] == 0:
+            row["steps_to_solve"] = "never"
         row["counts"] = (
             f"{row['seeds']}" if row["solved"] is None else f"{row['solved']}/{row['seeds']}"
         ) + (f", {row['diverged']} diverged" if row["diverged"] else "")
-    return sorted(rows, key=lambda row: math.inf if math.isnan(row["auc_iqm"]) else -row["auc_iqm"])
+
+    def place(row: dict[str, Any]) -> tuple[str, bool, float]:
+        return row["env"], row["diverged"] == row["seeds"], -row["auc_iqm"]
+
+    return sorted(rows, key=place)
 
 
 def headline(rows: list[dict[str, Any]]) -> list[str]:
-    """What the study found, a sentence for each judged measure."""
+    """What the study found: a sentence for each judged measure, and one on any divergence."""
+    sentences = _findings(rows)
+    if diverged := sum(row["diverged"] for row in rows):
+        sentences.append(
+            f"{diverged:,} of {sum(row['seeds'] for row in rows):,} runs diverged. Each counts as "
+            "the worst of the other runs, which may understate the harm."
+        )
+    return sentences
+
+
+def _findings(rows: list[dict[str, Any]]) -> list[str]:
     if not any(row["against"] for row in rows):
-        return ["There is no comparison to make: that takes two combinations of one task."]
+        return [
+            "There is no comparison to make: that takes finished runs of two combinations with "
+            "the same env and physics, or a --baseline that names the parameter."
+        ]
     sentences = []
     for measure, meaning in JUDGED.items():
         tests = [row["against"][measure] for row in rows if row["against"]]

@@ -86,4 +86,6 @@ def test_an_audit_in_a_sweeps_folder_joins_its_report_and_is_not_overwritten(stu
     page = (study_copy / "report.html").read_text("utf-8")
     assert "Did it change the task?" in page and "never reaches the goal" in page
     with pytest.raises(jaxdqn.InputError, match="holds a different audit"):
+        audit(study_copy, env="mountain_car")
+    with pytest.raises(jaxdqn.InputError, match="a sweep of another task"):
         audit(study_copy, env="pendulum")

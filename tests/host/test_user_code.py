@@ -2,6 +2,7 @@
 
 import dataclasses
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import gymnax
 import jax
@@ -53,6 +54,9 @@ def car(**changes):
         (car(step=lambda k, s, a, p: (s, jnp.log(s.position), False)), "reward .* NaN"),
         (car(observe=lambda s, p: jnp.sqrt(s.position)), "observation .* NaN"),
         (car(OBS_RANGE=((0, 0), (1, 0))), "OBS_RANGE"),
+        (car(OBS_RANGE=((0,), (1,))), "2 lows and 2 highs"),
+        (car(reset=lambda k, p: mountain_car.State(*np.random.rand(2).astype("f"))), "not NumPy"),
+        (car(reset=lambda k, p: SimpleNamespace(position=0.0, velocity=0.0)), "a NamedTuple"),
         (FlattenObservationWrapper(CartPole()), "wraps or overrides"),
         ("Pendulum-v1", "continuous action space"),
         ("cartpole-v1", "did you mean 'CartPole-v1'"),
@@ -133,6 +137,35 @@ def test_fingerprints_follow_the_computation_and_not_the_comments(tmp_path):
     first = fingerprint(body.format(2, 3))
     assert first == fingerprint("# a note\n" + body.format(2, 3))
     assert first not in (fingerprint(body.format(5, 3)), fingerprint(body.format(2, 5)))
+
+
+@pytest.mark.parametrize("settings", [{"hard": True}, {"wind": 1.0}])
+def test_fingerprints_cover_code_that_the_default_parameters_do_not_reach(settings):
+    class Params(NamedTuple):
+        hard: bool = False
+        wind: float = 0.0
+        max_steps: int = 5
+
+    def fingerprints(cost):
+        def step(key, state, action, params):
+            return state, cost if params.hard else params.wind * cost, False
+
+        config = jaxdqn.Config(env=car(Params=Params, step=step), env_param=settings)
+        return prepare(config)[1].fingerprints
+
+    assert fingerprints(2.0) == fingerprints(2.0) != fingerprints(200.0)
+
+
+def test_a_network_gets_its_outputs_by_name():
+    class Net(nn.Module):
+        hidden: int = 5
+        outputs: int = 3
+
+        @nn.compact
+        def __call__(self, obs):
+            return nn.Dense(self.outputs)(nn.Dense(self.hidden)(obs))
+
+    assert jaxdqn.make_trainer(network=Net).problem.network.size == 3 * 5 + 6 * 3
 
 
 def test_a_folders_code_runs_only_when_trusted(tmp_path):

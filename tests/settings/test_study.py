@@ -71,7 +71,8 @@ def test_default_steps_and_buffer_follow_the_environments():
         ({"lr": "log:1:2:1000", "gamma": "lin:0:1:1000"}, "limit is 100,000"),
         ({"coef": "log:0:1:5"}, "--coef"),
         ({"hidden": "32,32"}, "--hidden"),
-        ({"hidden": [32, 32]}, "32x32"),
+        ({"hidden": [64, 32]}, "32x32"),
+        ({"hidden": ["64", "64"]}, "32x32"),
         ({"double": "maybe"}, "--double must be true or false"),
         ({"shaping": "potentail"}, "did you mean 'potential'"),
         ({"preset": "pendulum-artcle"}, "did you mean 'pendulum-article'"),
@@ -162,3 +163,10 @@ def test_without_shaping_the_baseline_is_the_first_or_the_one_asked_for():
 
 def test_different_tasks_are_never_compared():
     assert pairs(env=["pendulum", "mountain_car"]) == {}
+    physics = {"env": "pendulum", "env_param": {"torque": [1, 2]}}
+    assert pairs(**physics) == {}
+    assert pairs(**physics, lr=[1, 2]) == {
+        "lr=2 env.torque=1": "lr=1 env.torque=1",
+        "lr=2 env.torque=2": "lr=1 env.torque=2",
+    }
+    assert pairs(**physics, baseline="env.torque=2") == {"env.torque=1": "env.torque=2"}
