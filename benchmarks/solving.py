@@ -13,7 +13,9 @@ from jaxdqn.host.machine import cores
 
 SOLVED_AT = -110.0
 EVALS, EPISODES = 20, 16
-OURS = {"env": "mountain_car", "steps": 96_000, "evals": EVALS, "eval_episodes": EPISODES}
+# For each, short settings that solved every tuning seed.
+OURS = {"env": "mountain_car", "steps": 64_000, "lr": 0.01, "n_step": 6, "target_period": 50}
+OURS |= {"eps_fraction": 0.3, "evals": EVALS, "eval_episodes": EPISODES}
 REJAX_STEPS = 320_000
 REJAX = {
     "env": "MountainCar-v0",

@@ -39,10 +39,12 @@ def main(argv: Sequence[str]) -> None:
     if options["device"] == "cpu":
         os.environ["JAX_PLATFORMS"] = "cpu"  # leave any GPU's memory alone
 
-    from jaxdqn.host import cluster
+    from jaxdqn.host import cluster, machine
     from jaxdqn.sweeping import Sweep
     from jaxdqn.views.console import Screen
 
+    # XLA's threads do not know a container's quota, and spare ones spin, halving the speed.
+    os.environ.setdefault("PJRT_NPROC", str(machine.cores()))
     if arguments.coordinator or (options["shard"] is None and cluster.launched()):
         config = replace(
             config, shard="{}/{}".format(*cluster.join(arguments.coordinator, options))

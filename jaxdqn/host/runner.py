@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Event
@@ -47,6 +47,7 @@ class Runner:
         self.group, self.job = group, job
         distinct = {id(run.settings): run.settings for run in group.runs}
         self.hypers = {key: job.hyper(settings) for key, settings in distinct.items()}
+        self.on_device = lru_cache(2 * group.workers)(self._stack_hypers)  # seeds share theirs
         self.batches = deque(self._batches())
         self.stop = Event()
         self.errands: SimpleQueue[Callable[[], Any]] = SimpleQueue()  # for the caller's thread
@@ -95,6 +96,10 @@ class Runner:
         width, order = self.group.width, sorted(alike, key=lambda saved: saved is None)
         return [alike[k][i : i + width] for k in order for i in range(0, len(alike[k]), width)]
 
+    def _stack_hypers(self, keys: tuple[int, ...], device: Any) -> Hyper:
+        hypers = [self.hypers[key] for key in keys]
+        return jax.device_put(jax.tree.map(lambda *xs: np.stack(xs), *hypers), device)
+
     def _work(self, device: Any, programs: Programs) -> None:
         while not self.stop.is_set():
             try:
@@ -107,8 +112,7 @@ class Runner:
         group, job, schedule = self.group, self.job, self.group.trainer.schedule
         numbers = [run.number for run in batch]
         padded = batch + batch[-1:] * (group.width - len(batch))
-        hypers = [self.hypers[id(run.settings)] for run in padded]
-        hyper = jax.device_put(jax.tree.map(lambda *xs: np.stack(xs), *hypers), device)
+        hyper = self.on_device(tuple(id(run.settings) for run in padded), device)
         state = self._restore(padded, device)
         if state is None:
             state = programs.init(np.array([run.seed for run in padded], np.uint32), hyper)

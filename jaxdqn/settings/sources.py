@@ -83,6 +83,8 @@ def _read_file(path: Path) -> Source:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
+    if not table:
+        raise InputError(f"{path} has no settings in it.")
     description = str(table.pop("description", "")).strip()
     try:
         if "config" in table:

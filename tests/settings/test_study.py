@@ -108,6 +108,7 @@ def test_a_config_saved_on_windows_gives_the_same_study(tmp_path):
         (b"batchsize = 3", "did you mean 'batch_size'"),
         (b"[[case]]\ncoeff = 3", "did you mean 'coef'"),
         (b"lr = ", "not valid TOML"),
+        (b"", "no settings"),
         ("lr = 1".encode("utf-16"), "save it as UTF-8"),
     ],
 )
