@@ -23,7 +23,7 @@ def study(tmp_path_factory):
     from tests.helpers import sweep
 
     out = tmp_path_factory.mktemp("study") / "out"
-    return sweep(out, shaping=["none", "bonus"], coef=[10, 1000], seeds=5)
+    return sweep(out, report=True, shaping=["none", "bonus"], coef=[10, 1000], seeds=5)
 
 
 @pytest.fixture

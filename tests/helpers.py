@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -43,8 +45,14 @@ def command(module, *words, **options):
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 
 
-def sweep(out, **settings):
-    return jaxdqn.run(out=out, quiet=True, **{"env": "mountain_car", "seeds": 2} | TINY | settings)
+def sweep(out, report=False, **settings):
+    """A tiny sweep. Drawing the report would take most of its time, so it is left out unasked."""
+    settings = {"env": "mountain_car", "seeds": 2} | TINY | settings
+    with ExitStack() as patches:
+        if not report:
+            patches.enter_context(mock.patch("jaxdqn.views.page.write"))
+            patches.enter_context(mock.patch("jaxdqn.views.animation.playing", return_value=b""))
+        return jaxdqn.run(out=out, quiet=True, **settings)
 
 
 def trained(trainer, seed=0, hyper=None):

@@ -128,10 +128,11 @@ def _from_functions(name: str, env: Any, values: dict[str, Any], observation: st
 
 
 def _from_gymnax(name: str, env: Any, values: dict[str, Any]) -> Task:
-    from gymnax.environments import environment, spaces
+    from gymnax.environments import spaces
 
     # `step` restarts a finished episode, which loses the final state that shaping needs.
-    if getattr(type(env), "step", None) is not environment.Environment.step:
+    defined_in = getattr(getattr(type(env), "step", None), "__module__", "")
+    if not defined_in.startswith("gymnax.environments."):
         raise InputError(
             f"--env {name} wraps or overrides gymnax's `step`, which training does not call; "
             "put that logic in `step_env`."

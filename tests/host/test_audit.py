@@ -21,12 +21,10 @@ def audit(out, **settings):
     return pd.DataFrame(jaxdqn.run_audit(out=out, quiet=True, **settings).table)
 
 
-@pytest.mark.parametrize(
-    "points, within", [(301, 1.0), pytest.param(None, 0.3, marks=pytest.mark.slow)]
-)
-def test_mountain_car_has_its_known_optima(tmp_path, points, within):
-    table = audit(tmp_path, env="mountain_car", case=CASES, points=points)
-    assert table.true_return.tolist() == pytest.approx(KNOWN, abs=within)
+@pytest.mark.slow
+def test_mountain_car_has_its_known_optima(tmp_path):
+    table = audit(tmp_path, env="mountain_car", case=CASES)
+    assert table.true_return.tolist() == pytest.approx(KNOWN, abs=0.3)
     assert set(table.verdict[:4]) == {"preserves the optimum"}
     assert table.verdict[6].startswith("costs 1") and table.verdict[7] == "never reaches the goal"
     assert (table.verdict == "preserves the optimum").equals(table.regret.abs() <= table.error)

@@ -114,7 +114,7 @@ def test_a_diverged_run_counts_against_its_combination_and_spares_the_others(stu
 
 
 def test_a_study_in_which_everything_diverges_still_reports(tmp_path):
-    results = sweep(tmp_path, lr=[1e25, 1e30], seeds=5)
+    results = sweep(tmp_path, report=True, lr=[1e25, 1e30], seeds=5)
     assert set(results.compare()["verdict"]) == {"no verdict: every run diverged"}
     assert "10 of 10 runs diverged" in (tmp_path / "report.html").read_text("utf-8")
     with pytest.warns(UserWarning, match="Run 0 diverged"):

@@ -79,7 +79,7 @@ def test_shards_in_any_order_make_the_same_study(study, tmp_path):
     for shard in ("2/3", "0/3"):
         assert not sweep(tmp_path, shard=shard, **STUDY).finished
     assert not (tmp_path / "runs.csv").exists()
-    assert_same_runs(sweep(tmp_path, shard="1/3", **STUDY), study)
+    assert_same_runs(sweep(tmp_path, shard="1/3", report=True, **STUDY), study)
     assert (tmp_path / "report.html").exists()
     assert Manifest.read(tmp_path).timing["updates"] == study.manifest.timing["updates"]
 

@@ -26,7 +26,7 @@ def hostile(tmp_path_factory):
     (folder / f"{name}.py").write_text("def f(transition, params): return 0.0\n")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        return sweep(folder / "out", shaping=["none", f"{name}.py:f"]).folder
+        return sweep(folder / "out", report=True, shaping=["none", f"{name}.py:f"]).folder
 
 
 def test_names_stay_text_in_the_page_and_the_tables(hostile):
