@@ -148,6 +148,16 @@ def test_a_read_only_folder_is_reported_and_still_loads(study_copy, monkeypatch)
     assert jaxdqn.load(study_copy).finished
 
 
+def test_one_policy_loads_without_reading_the_others(study, study_copy):
+    path, _ = parts.index(study_copy)[0]
+    weights = study.stored(0, "final").params.tobytes()
+    path.write_bytes(path.read_bytes().replace(weights, bytes(len(weights))))
+    results = jaxdqn.load(study_copy)
+    assert all(results.policy(run)([-0.5, 0]) in range(3) for run in range(1, 15))
+    with pytest.raises(InputError, match="damaged"):
+        results.policy(0)
+
+
 def test_a_newer_or_damaged_folder_gets_a_clear_error(study_copy, tmp_path):
     with pytest.raises(InputError, match="not a results folder"):
         jaxdqn.load(tmp_path)
