@@ -16,7 +16,7 @@ def evaluations(results: Results, run: int, ax: Axes | None = None) -> Axes:
     size = 5 if len(returns) <= 200 else 2
     (dots,) = ax.plot(c.steps, returns, ".", color=style.COLOURS[0], markersize=size)
     (line,) = ax.step(c.steps, np.fmax.accumulate(returns), where="post", color=style.COLOURS[3])
-    title = f"run {run}: {style.plain(c.label)}, seed {c.seeds[c.runs == run][0]}"
+    title = f"run {run}: {style.plain(c.label, 26)}, seed {c.seeds[c.runs == run][0]}"
     ax.set(xlabel="env steps", ylabel="greedy return", title=title)
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     style.legend(ax, {"evaluation": dots, "high score": line})
