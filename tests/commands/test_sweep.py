@@ -121,7 +121,7 @@ def test_a_signal_stops_the_sweep_and_says_how_to_go_on(tmp_path, number, status
 @posix
 @pytest.mark.slow
 def test_twenty_kills_change_nothing(tmp_path):
-    words, moments, kills = [*LONG, "--seeds", 36], random.Random(0), 0
+    words, moments, kills = [*LONG, "--seeds", 48], random.Random(0), 0
     assert command("sweep", *words, "--out", tmp_path / "whole").returncode == 0
     for _ in range(20):
         process = start("sweep", *words, "--out", tmp_path / "killed")
