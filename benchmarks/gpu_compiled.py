@@ -14,7 +14,6 @@ from jax.experimental import topologies
 import jaxdqn
 from benchmarks.common import ARTICLE, OUT, Row, save, show
 from jaxdqn.host import programs
-from jaxdqn.host.machine import COMPILER_OPTIONS
 from jaxdqn.sweeping import Sweep
 from jaxdqn.views.console import Screen
 
@@ -59,8 +58,7 @@ def inspect(card: Any, runs: int, settings: dict[str, Any]) -> Row:
     group, mesh = replace(sweep.groups[0], width=runs), jax.sharding.Mesh([card], "card")
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
         sharding = jax.sharding.NamedSharding(mesh, jax.P())
-        lowered = programs.lower(group, replace(sweep.machine, batched=True), sharding)
-        compiled = [program.compile(COMPILER_OPTIONS["gpu"]) for program in lowered]
+        compiled = [program.compile() for program in programs.lower(group, True, sharding)]
     bodies = kernels(compiled[1].as_text())
     step = next(body for body in bodies.values() if any("jvp" in line for line in body))
     ring = re.compile(rf"= f32\[{runs},{group.trainer.settings.buffer_size},\d+\]")

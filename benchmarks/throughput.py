@@ -4,16 +4,28 @@ An agent-update is one gradient step of one run, with the env steps that go with
 do the same work, evaluation included. Compilation is timed apart.
 """
 
+from itertools import product
 from statistics import median
 from typing import Any
 
 from benchmarks import peers
 from benchmarks.common import ARTICLE, Row, sweep, timing
-from jaxdqn.host.machine import COMPILER_OPTIONS, cores
+from jaxdqn.host import kernel
+from jaxdqn.host.machine import cores
+from jaxdqn.host.programs import cpu_options
 from jaxdqn.settings.config import spell
 
-CPU_FLAGS = " ".join(f"--{name}={spell(x)}" for name, x in COMPILER_OPTIONS["cpu"].items())
+CPU_FLAGS, KERNEL_FLAGS = (
+    " ".join(f"--{name}={spell(x)}" for name, x in cpu_options(as_kernel).items())
+    for as_kernel in (False, True)
+)
+XLA_FLAGS = {
+    "": "",
+    ", our flags": CPU_FLAGS,
+    ", our kernel's flags": f"{KERNEL_FLAGS} {kernel.TILE_FLAG}",
+}
 ARRANGEMENTS = {"vmap": "jit(vmap)", "pmap": "pmap(vmap)", "map": "one run a core"}
+USUAL_WINNER = ("pmap", ", our flags")
 
 # name: (runs, vector steps, evaluations, what differs from the article workload)
 SHAPES: dict[str, tuple[int, int, int, dict[str, Any]]] = {
@@ -86,12 +98,13 @@ def shapes(quick: bool, with_peers: bool) -> list[Row]:
             documented = rejax(settings, "vmap", 1)
             tried = {"jit(vmap)": documented}
             # The others get our XLA flags. On the article workload every pairing is tried.
-            trials = [("pmap", CPU_FLAGS), ("map", CPU_FLAGS)]
-            trials += [] if rows else [("vmap", CPU_FLAGS), ("pmap", ""), ("map", "")]
-            for arrangement, xla_flags in trials:
-                label = ARRANGEMENTS[arrangement] + (", our flags" if xla_flags else "")
-                count = repeats if arrangement == "pmap" and xla_flags else 1  # the usual winner
-                tried[label] = rejax(settings, arrangement, count, xla_flags)
+            trials = (
+                [USUAL_WINNER, ("map", ", our flags")] if rows else product(ARRANGEMENTS, XLA_FLAGS)
+            )
+            for arrangement, flags in trials:
+                if (label := ARRANGEMENTS[arrangement] + flags) not in tried:
+                    count = repeats if (arrangement, flags) == USUAL_WINNER else 1
+                    tried[label] = rejax(settings, arrangement, count, XLA_FLAGS[flags])
             strongest = max(tried, key=tried.__getitem__)
             row |= {"rejax as documented": documented, "rejax strongest": tried[strongest]}
             row |= {"which": strongest, "ratio": row["updates/s"] / tried[strongest]}

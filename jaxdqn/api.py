@@ -8,6 +8,7 @@ from jaxdqn.device.train import Trainer
 from jaxdqn.errors import InputError, unknown
 from jaxdqn.host.auditor import Audit
 from jaxdqn.host.builder import prepare
+from jaxdqn.host.kernel import preferred_tile
 from jaxdqn.host.results import Results
 from jaxdqn.settings.config import SPECS, Config
 from jaxdqn.store.files import Table
@@ -36,7 +37,8 @@ def run(
     After each chunk, `callback` receives the new evaluations as rows of `Results.curves()`. It is
     called in the caller's thread. If it raises, the sweep stops and can be resumed.
     """
-    return Sweep(_config(base, settings), Screen(quiet)).run(callback)
+    with preferred_tile():
+        return Sweep(_config(base, settings), Screen(quiet)).run(callback)
 
 
 def run_audit(

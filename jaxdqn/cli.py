@@ -1,6 +1,7 @@
 """What the commands share: flags made from Config, and exit statuses."""
 
 import argparse
+import gc
 import io
 import os
 import re
@@ -92,6 +93,7 @@ def execute(main: Callable[[Sequence[str]], None]) -> NoReturn:
     def terminate(number: int, frame: Any) -> None:
         raise Terminated
 
+    gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
     signal.signal(signal.SIGINT, signal.default_int_handler)  # also where the shell ignores it
     signal.signal(signal.SIGTERM, terminate)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -15,10 +15,14 @@ import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from jaxdqn import cli
 from jaxdqn.settings.config import SPECS
 from jaxdqn.settings.study import resolve
+
+if TYPE_CHECKING:
+    from jaxdqn.sweeping import Sweep
 
 
 def main(argv: Sequence[str]) -> None:
@@ -39,25 +43,29 @@ def main(argv: Sequence[str]) -> None:
     if options["device"] == "cpu":
         os.environ["JAX_PLATFORMS"] = "cpu"  # leave any GPU's memory alone
 
-    from jaxdqn.host import cluster, machine
+    from jaxdqn.host import cluster, kernel, machine
     from jaxdqn.sweeping import Sweep
     from jaxdqn.views.console import Screen
 
     # XLA's threads do not know a container's quota, and spare ones spin, halving the speed.
     os.environ.setdefault("PJRT_NPROC", str(machine.cores()))
-    if arguments.coordinator or (options["shard"] is None and cluster.launched()):
-        config = replace(
-            config, shard="{}/{}".format(*cluster.join(arguments.coordinator, options))
-        )
-    sweep = Sweep(config, Screen())
-    if arguments.dry_run:
-        sweep.print_plan()
-        return
-    command = ["python", "-m", "jaxdqn.sweep", *argv]
+    with kernel.preferred_tile():
+        if arguments.coordinator or (options["shard"] is None and cluster.launched()):
+            shard = "{}/{}".format(*cluster.join(arguments.coordinator, options))
+            config = replace(config, shard=shard)
+        sweep = Sweep(config, Screen())
+        if arguments.dry_run:
+            sweep.print_plan()
+        else:
+            _run(sweep, ["python", "-m", "jaxdqn.sweep", *argv])
+
+
+def _run(sweep: "Sweep", command: list[str]) -> None:
     try:
         sweep.run(command=shlex.join(_without_share(command)))
     except KeyboardInterrupt as stop:
-        where = ["--out", str(sweep.folder)] if sweep.folder and not options["out"] else []
+        fresh = sweep.folder and not sweep.study.options["out"]
+        where = ["--out", str(sweep.folder)] if fresh else []
         stop.add_note(f"Finished runs are stored. To resume:\n  {shlex.join(command + where)}")
         raise
 

@@ -5,10 +5,12 @@ a batched cursor turns a slice write into a scatter. These helpers keep such val
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
 from jax.custom_batching import custom_vmap
+from jax.experimental.layout import Layout, with_layout_constraint
 
 T = TypeVar("T")
 
@@ -38,7 +40,12 @@ def _over_runs(size: int, batched: list[bool], flag: jax.Array) -> tuple[jax.Arr
 @custom_vmap
 def write_rows(ring: jax.Array, rows: jax.Array, cursor: jax.Array) -> jax.Array:
     """A slice write into [..., capacity, width]. JAX's own rule for `vmap` makes it a scatter."""
-    return jax.lax.dynamic_update_slice_in_dim(ring, rows, cursor, -2, allow_negative_indices=False)
+    ring = jax.lax.dynamic_update_slice_in_dim(ring, rows, cursor, -2, allow_negative_indices=False)
+    if ring.ndim == 2:
+        return ring
+    # Left to choose, a GPU's compiler transposes the whole ring between one loop and the next.
+    by_rows = partial(with_layout_constraint, layouts=Layout(tuple(range(ring.ndim))))
+    return jax.lax.platform_dependent(ring, cuda=by_rows, default=lambda x: x)
 
 
 @write_rows.def_vmap
@@ -48,6 +55,23 @@ def _all_runs(size: int, batched: list[bool], *args: jax.Array) -> tuple[jax.Arr
         for x, has_runs in zip(args, batched, strict=True)
     )
     return write_rows(ring, rows, cursor[0]), True
+
+
+@jax.jit  # traced once for each shape
+def apart(values: T) -> T:
+    """On CPU, compute `values` once and store them.
+
+    Otherwise XLA works them out anew in each of their users, whose loops then do not vectorise.
+    """
+    return jax.lax.platform_dependent(values, cpu=jax.lax.optimization_barrier, default=lambda x: x)
+
+
+def when(needed: jax.Array, body: Callable[[T], T], state: T) -> T:
+    """`body(state)`, which must change nothing unless `needed`. Only a CPU gains by a branch."""
+    always = jax.jit(body)  # traced once
+    return jax.lax.platform_dependent(
+        state, cpu=partial(jax.lax.cond, needed, always, lambda state: state), default=always
+    )
 
 
 def repeat(times: Any, body: Callable[[Any, T], T], state: T) -> T:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxdqn.device.control import apart
+
 
 class Experience(NamedTuple):
     """Transitions, with any leading axes."""
@@ -72,6 +74,12 @@ def pack(e: Experience, *cached: Any) -> jax.Array:
     """[..., row_width]: one array, so that a sample is one gather and an insert one write."""
     scalars = [x.astype(jnp.float32)[..., None] for x in (e.action, e.reward, e.discount)]
     return jnp.concatenate([e.obs, e.next_obs, *scalars, *cached], axis=-1)
+
+
+def take(rows: jax.Array, slots: jax.Array, features: int) -> Batch:
+    """The rows at `slots`, with each field laid out along the batch, as the network reads it."""
+    taken = rows.at[apart(slots)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return unpack(apart(apart(taken).T).T, features)
 
 
 def unpack(rows: jax.Array, features: int) -> Batch:

@@ -8,52 +8,60 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from jaxdqn.device.control import apart
+
 THIN = 4  # up to this many rows, a matrix product costs more to launch than to compute
 
 
-def _product(a: jax.Array, b: jax.Array) -> jax.Array:
-    """`a @ b`. A short inner dimension is written out, so that it fuses with what follows."""
-    if len(b) > THIN:
-        return a @ b
+def written_out(a: jax.Array, b: jax.Array) -> jax.Array:
+    """`a @ b` term by term, so that it fuses with what follows."""
     return reduce(jnp.add, [a[:, k, None] * b[k] for k in range(len(b))])
 
 
+def _product(a: jax.Array, b: jax.Array) -> jax.Array:
+    return a @ b if len(b) > THIN else written_out(*apart((a, b)))
+
+
 @jax.custom_vjp
-def affine(kernel: jax.Array, bias: jax.Array, x: jax.Array) -> jax.Array:
-    """[out, in], [out], [in, batch] -> [out, batch], with the usual gradients in faster forms."""
+def affine(kernel: jax.Array, bias: jax.Array, x: jax.Array, x_t: jax.Array) -> jax.Array:
+    """[out, in], [out], [in, batch] -> [out, batch], with the usual gradients in faster forms.
+
+    `x_t` is `x.T`, however it is cheapest to come by. Only the gradient on CPU reads it.
+    """
     return _product(kernel, x) + bias[:, None]
 
 
-def _outer(g: jax.Array, x: jax.Array, times_vector: Callable[..., jax.Array]) -> jax.Array:
+def _outer(
+    g: jax.Array, x: jax.Array, x_t: jax.Array, times_vector: Callable[..., jax.Array]
+) -> jax.Array:
     """`g @ x.T`, row by row of a thin operand."""
     if len(x) <= THIN:
         return jnp.stack([times_vector(g, row) for row in x], axis=1)
     if len(g) <= THIN:
         return jnp.stack([times_vector(x, row) for row in g])
-    return g @ x.T
+    return g @ x_t
 
 
-def _cpu_gradients(kernel: jax.Array, x: jax.Array, g: jax.Array) -> tuple[jax.Array, ...]:
+def _cpu_gradients(kernel: jax.Array, x: jax.Array, x_t: jax.Array, g: jax.Array) -> tuple:
     """Matrix-vector products are faster here than thin matrix products and than sums."""
     # Transpose the smaller operand, and apart: folded into the product, it forces a slow kernel.
-    apart = jax.lax.optimization_barrier
     if len(g) <= THIN:
         d_x = kernel.T @ g
     elif kernel.size <= g.size + x.size:
         d_x = apart(kernel.T) @ g
     else:
         d_x = apart(apart(g.T) @ kernel).T
-    return _outer(g, x, jnp.matmul), g @ jnp.ones(g.shape[1], g.dtype), d_x
+    return _outer(g, x, x_t, jnp.matmul), g @ jnp.ones(g.shape[1], g.dtype), d_x, None
 
 
-def _gradients(kernel: jax.Array, x: jax.Array, g: jax.Array) -> tuple[jax.Array, ...]:
+def _gradients(kernel: jax.Array, x: jax.Array, x_t: jax.Array, g: jax.Array) -> tuple:
     """On a GPU, sums over the batch share one kernel with whatever computes `g`."""
-    d_kernel = _outer(g, x, lambda matrix, row: (matrix * row).sum(axis=1))
-    return d_kernel, g.sum(axis=1), _product(kernel.T, g)
+    d_kernel = _outer(g, x, x.T, lambda matrix, row: (matrix * row).sum(axis=1))
+    return d_kernel, g.sum(axis=1), _product(kernel.T, g), None
 
 
 affine.defvjp(
-    lambda kernel, bias, x: (affine(kernel, bias, x), (kernel, x)),
+    lambda kernel, bias, x, x_t: (affine(kernel, bias, x, x_t), (kernel, x, x_t)),
     lambda saved, g: jax.lax.platform_dependent(*saved, g, cpu=_cpu_gradients, default=_gradients),
 )
 
@@ -64,7 +72,7 @@ def relu(x: jax.Array) -> jax.Array:
     return jnp.where(x < 0, 0, x)
 
 
-relu.defjvps(lambda tangent, y, x: tangent * jnp.sign(y))
+relu.defjvps(lambda tangent, y, x: tangent * jnp.where(y > 0, 1, y))
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "relu": relu,
@@ -91,10 +99,14 @@ class MLP(nn.Module):
         normal = nn.initializers.variance_scaling(
             *VARIANCES[self.initialiser], "normal", in_axis=-1, out_axis=-2
         )
+        activate, x_t = ACTIVATIONS[self.activation], x.T
         for i, width in enumerate(self.widths):
             bias = self.param(f"{i:02}_bias", nn.initializers.zeros, (width,), jnp.float32)
             kernel = self.param(f"{i:02}_kernel", normal, (width, len(x)), jnp.float32)
-            x = affine(kernel, bias, x)
+            x, before = affine(kernel, bias, x, jax.lax.stop_gradient(x_t)), x
             if self.activate_output or i + 1 < len(self.widths):
-                x = ACTIVATIONS[self.activation](x)
+                x = activate(x)
+            x_t = x.T
+            if len(before) <= THIN and self.activation != "tanh":  # cheaper anew than transposed
+                x_t = activate(_product(before.T, kernel.T) + bias)
         return x

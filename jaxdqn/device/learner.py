@@ -29,11 +29,23 @@ def init(problem: Problem, key: jax.Array) -> Learner:
     return Learner(params, params, ADAM.init(params), (sums, sums))
 
 
+def _at_action(values: jax.Array, action: jax.Array, count: int) -> jax.Array:
+    """[count, batch]: `values` in each column's row `action`, and 0 elsewhere."""
+    return jnp.where(jnp.arange(count)[:, None] == action, values, 0)
+
+
+@jax.custom_vjp
 def _pick(q_values: jax.Array, action: jax.Array) -> jax.Array:
     """Each column's value at its action. Selects fuse, where a gather would not."""
     if len(q_values) > 8:
-        return jnp.where(jnp.arange(len(q_values))[:, None] == action, q_values, 0).sum(axis=0)
+        return _at_action(q_values, action, len(q_values)).sum(axis=0)
     return reduce(jnp.add, [jnp.where(action == i, q, 0) for i, q in enumerate(q_values)])
+
+
+_pick.defvjp(  # the rows' own gradients would be padded and added, in a scalar loop
+    lambda q_values, action: (_pick(q_values, action), (q_values, action)),
+    lambda saved, g: (_at_action(g, saved[1], len(saved[0])), None),
+)
 
 
 def target_values(problem: Problem, target_weights: Any, next_obs: jax.Array) -> jax.Array:
@@ -70,8 +82,10 @@ def update(
         return jnp.mean(ready * importance * losses), (losses, q)
 
     gradient, (losses, q) = jax.grad(loss, has_aux=True)(weights)
-    limit = jnp.where(hyper.grad_clip > 0, hyper.grad_clip, jnp.inf)
-    direction, adam = ADAM.update(jnp.clip(flatten(gradient), -limit, limit), learner.adam)
+    flat, limit = flatten(gradient), jnp.where(hyper.grad_clip > 0, hyper.grad_clip, jnp.inf)
+    # As `jnp.clip`, which costs twice as much on CPU.
+    flat = jnp.where(flat > limit, limit, jnp.where(flat < -limit, -limit, flat))
+    direction, adam = ADAM.update(flat, learner.adam)
     learner = learner._replace(
         params=learner.params - lr * direction,
         adam=adam._replace(count=learner.adam.count + ready),  # type: ignore[union-attr]

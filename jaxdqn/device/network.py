@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxdqn.device.control import apart
 from jaxdqn.device.layers import MLP
 from jaxdqn.settings.config import Settings
+
+SLICE = 128  # observations whose activations stay in a CPU's cache
 
 
 class Network(NamedTuple):
@@ -20,7 +23,18 @@ class Network(NamedTuple):
 
     def greedy(self, weights: Any, obs: jax.Array) -> jax.Array:
         """[batch, features] -> [batch]."""
-        return best_action(self.q_values(weights, obs))
+
+        def at_once(obs: jax.Array) -> jax.Array:
+            return best_action(self.q_values(weights, obs))
+
+        def in_slices(obs: jax.Array) -> jax.Array:
+            padded = jnp.pad(obs, ((0, -len(obs) % SLICE), (0, 0)))
+            actions = jax.lax.map(at_once, padded.reshape(-1, SLICE, obs.shape[1]))
+            return actions.ravel()[: len(obs)]
+
+        if len(obs) <= SLICE:
+            return at_once(obs)
+        return jax.lax.platform_dependent(obs, cpu=in_slices, default=at_once)
 
 
 def best_action(q_values: jax.Array) -> jax.Array:
@@ -36,7 +50,8 @@ def best_action(q_values: jax.Array) -> jax.Array:
 
 
 def flatten(weights: Any) -> jax.Array:
-    return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(weights)])
+    # With nothing fused into it, joining is a plain copy.
+    return jnp.concatenate(apart([leaf.ravel() for leaf in apart(jax.tree.leaves(weights))]))
 
 
 def make_network(
@@ -61,8 +76,8 @@ def make_network(
     ends = list(itertools.accumulate(leaf.size for leaf in leaves))
 
     def unflatten(params: jax.Array) -> Any:
-        places = zip(leaves, ends, strict=True)
-        pieces = [params[end - leaf.size : end].reshape(leaf.shape) for leaf, end in places]
+        pieces = apart(jnp.split(params, ends[:-1]))
+        pieces = [piece.reshape(leaf.shape) for piece, leaf in zip(pieces, leaves, strict=True)]
         return jax.tree.unflatten(structure, pieces)
 
     def q_values(weights: Any, obs: jax.Array) -> jax.Array:

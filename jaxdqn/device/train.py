@@ -4,15 +4,17 @@ Steps and updates make rounds. Rounds make blocks, whose random numbers are draw
 which end at every target sync and evaluation. The caller asks for some blocks at a time.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxdqn.device import actor, episodes, experience, learner, noise, record
-from jaxdqn.device.control import lockstep, repeat
+from jaxdqn.device.control import lockstep, repeat, when, write_rows
 from jaxdqn.device.hyper import Hyper
 from jaxdqn.device.layout import Layout
+from jaxdqn.device.network import SLICE
 from jaxdqn.device.problem import Problem
 from jaxdqn.device.replay import best
 from jaxdqn.device.replay.uniform import Arrival, Replay
@@ -143,6 +145,7 @@ class Trainer:
             """Act, step, shape and store, at the block's step `t`."""
             now = jax.tree.map(lambda x: _at(x, t), draws)
             acting, new = actor.step(problem, state.actor, weights, now, hyper)
+            new = jax.lax.optimization_barrier(new)  # or a GPU copies the old state to redo it
             window, ripe = experience.fold(state.window, new)
             cached = []
             if layout.cached:
@@ -161,10 +164,7 @@ class Trainer:
             offered = self._offered(self._steps_before(first + i + 1))
             bits = noise.spread(_at(_at(words, i), j), s.batch_size)
             slots, importance = scheme.sample(state.replay, offered, bits, progress, hyper)
-            rows = state.replay.rows.at[slots].get(
-                mode="promise_in_bounds", wrap_negative_indices=False
-            )
-            batch = experience.unpack(rows, problem.features)
+            batch = experience.take(state.replay.rows, slots, problem.features)
 
             if layout.cached:
                 next_values = batch.cached.T
@@ -185,7 +185,8 @@ class Trainer:
             count = n if n == 1 else jnp.minimum(n, schedule.vector_steps - (first + i) * n)
             weights = network.unflatten(state.learner.params)
             state = repeat(count, lambda k, state: collect(i * n + k, weights, state), state)
-            return repeat(schedule.round_updates, lambda j, state: learn(i, j, state), state)
+            updates = partial(repeat, schedule.round_updates, partial(learn, i))
+            return when(first + i >= schedule.warm_rounds, updates, state)
 
         end = jnp.minimum(first + layout.block, self._eval_round(state.evaluations))
         if not layout.sync_rounds:
@@ -207,17 +208,16 @@ class Trainer:
         if not cached:
             return state._replace(learner=learning)
         target = problem.network.unflatten(learning.target_params)
-        capacity, width = state.replay.rows.shape
-        slices = ceil_div(capacity, 256)  # small, so that activations stay in the cache
+        capacity = len(state.replay.rows)
+        slices = ceil_div(capacity, SLICE)
         size = ceil_div(capacity, slices)
 
         def renew(k: jax.Array, rows: jax.Array) -> jax.Array:
             start = jnp.minimum(k * size, capacity - size)
-            batch = experience.unpack(
-                jax.lax.dynamic_slice_in_dim(rows, start, size), problem.features
-            )
+            old = jax.lax.dynamic_slice_in_dim(rows, start, size)
+            batch = experience.unpack(old, problem.features)
             values = learner.target_values(problem, target, batch.next_obs).T
-            return jax.lax.dynamic_update_slice(rows, values, (start, jnp.int32(width - cached)))
+            return write_rows(rows, jnp.hstack([old[:, :-cached], values]), start)
 
         rows = repeat(due * slices, renew, state.replay.rows)
         return state._replace(learner=learning, replay=state.replay._replace(rows=rows))

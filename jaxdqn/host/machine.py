@@ -21,12 +21,6 @@ CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
 CACHE_BYTES = 2**30
 
-# Given to our own programs only. Region analysis removes needless copies from the loop.
-COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
-    "cpu": {"xla_cpu_prefer_vector_width": 512, "xla_cpu_copy_insertion_use_region_analysis": True},
-    "gpu": {"xla_gpu_shard_autotuning": False},  # each process compiles programs of its own
-}
-
 
 @dataclass(frozen=True)
 class Machine:
@@ -61,10 +55,6 @@ class Machine:
         count = cores()
         cpu = jax.local_devices(backend="cpu")[0]
         return cls([cpu] * count, False, free, free, f"{count} CPU cores ({processor()})")
-
-    @property
-    def compiler_options(self) -> dict[str, Any]:
-        return COMPILER_OPTIONS[self.workers[0].platform]
 
 
 def _words(path: Path) -> list[str]:

@@ -1,14 +1,19 @@
 """A trainer's functions, compiled for a batch of runs on one device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend import core
+from jax.sharding import SingleDeviceSharding
 
+from jaxdqn.host import kernel
 from jaxdqn.host.machine import Machine
 from jaxdqn.host.plan import Group
+
+GPU_OPTIONS = {"xla_gpu_shard_autotuning": False}  # each process compiles programs of its own
 
 
 class Programs(NamedTuple):
@@ -17,6 +22,20 @@ class Programs(NamedTuple):
     init: Any  # (seeds, hyper) -> state
     advance: Any  # (state, hyper, until) -> state
     finish: Any  # (state, hyper) -> outcome
+
+
+def cpu_options(as_kernel: bool) -> dict[str, Any]:
+    # Every core has a run of its own, and a loop that XLA shares out no longer vectorises.
+    passes_off = ["cpu-parallel-task-assigner"]
+    if as_kernel:
+        passes_off += kernel.PASSES_OFF
+    elif kernel.enabled():
+        passes_off += ["cse_barrier_expander"]  # so that `apart` holds
+    return {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies in the loop
+        "xla_disable_hlo_passes": ",".join(passes_off),
+    } | (kernel.OPTIONS if as_kernel else {})
 
 
 def over_runs(function: Callable[..., Any], batched: bool) -> Callable[..., Any]:
@@ -30,35 +49,51 @@ def over_runs(function: Callable[..., Any], batched: bool) -> Callable[..., Any]
     return single
 
 
-def lower(group: Group, machine: Machine, sharding: Any) -> Programs:
-    trainer = group.trainer
+def for_cpu(function: Callable[..., Any], *args: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """`function` for arguments of these shapes, as one kernel if that suits it, and its options."""
+    jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*args)
+    as_kernel = kernel.suits(jaxpr.jaxpr)
+    flat = kernel.single(jaxpr) if as_kernel else core.jaxpr_as_fun(jaxpr)
+
+    def program(*args: Any) -> Any:
+        return jax.tree.unflatten(jax.tree.structure(result), flat(*jax.tree.leaves(args)))
+
+    return program, cpu_options(as_kernel)
+
+
+def lower(group: Group, batched: bool, sharding: Any) -> Iterator[Any]:
+    """The members of Programs, one by one, ready to compile."""
+    trainer, (device,) = group.trainer, sharding.device_set
 
     def init(seed: jax.Array, hyper: Any) -> Any:
         return trainer.init(jax.random.key(seed, impl="threefry2x32"), hyper)
 
     def one(function: Callable[..., Any], *args: Any, donate: tuple[int, ...] = ()) -> Any:
+        options = GPU_OPTIONS
+        if device.platform == "cpu":
+            function, options = (function, {}) if batched else for_cpu(function, *args)
         shapes = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct((group.width, *x.shape), x.dtype, sharding=sharding),
             args,
         )
-        batch = over_runs(function, machine.batched)
-        return jax.jit(batch, donate_argnums=donate, out_shardings=sharding).lower(*shapes)
+        batch = over_runs(function, batched)
+        return jax.jit(
+            batch, donate_argnums=donate, out_shardings=sharding, compiler_options=options
+        ).lower(*shapes)
 
-    return Programs(
-        one(init, np.uint32(0), trainer.hyper),
-        one(trainer.advance, group.state, trainer.hyper, np.int32(0), donate=(0,)),
-        one(trainer.finish, group.state, trainer.hyper),
-    )
+    yield one(init, np.uint32(0), trainer.hyper)
+    yield one(trainer.advance, group.state, trainer.hyper, np.int32(0), donate=(0,))
+    yield one(trainer.finish, group.state, trainer.hyper)
 
 
 def compile_group(group: Group, machine: Machine) -> dict[Any, Programs]:
-    """The programs of each device that the group uses, compiled side by side."""
+    """The programs of each device that the group uses. Each compiles while the next is traced."""
     pool = ThreadPoolExecutor(len(machine.workers) + 1)
     try:
         jobs = {
             device: [
-                pool.submit(lowered.compile, machine.compiler_options)
-                for lowered in lower(group, machine, jax.sharding.SingleDeviceSharding(device))
+                pool.submit(lowered.compile)
+                for lowered in lower(group, machine.batched, SingleDeviceSharding(device))
             ]
             for device in dict.fromkeys(machine.workers[: group.workers])
         }
