@@ -1,5 +1,7 @@
 """What XLA makes of the training chunk for an H100, on a machine with no GPU.
 
+    JAX_PLATFORMS=cpu JAX_SKIP_CUDA_CONSTRAINTS_CHECK=1 python -m benchmarks.gpu_compiled
+
 Needs the extra `cuda` and Python 3.12. Nothing runs and nothing is autotuned, so these figures
 guide the design and say nothing of speed.
 """
@@ -59,7 +61,7 @@ def inspect(card: Any, runs: int, settings: dict[str, Any]) -> Row:
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
         sharding = jax.sharding.NamedSharding(mesh, jax.P())
         compiled = [program.compile() for program in programs.lower(group, True, sharding)]
-    bodies = kernels(compiled[1].as_text())
+    bodies = kernels(compiled[0].as_text())
     step = next(body for body in bodies.values() if any("jvp" in line for line in body))
     ring = re.compile(rf"= f32\[{runs},{group.trainer.settings.buffer_size},\d+\]")
     moves = [x for body in bodies.values() for x in body if ring.search(x)]

@@ -3,12 +3,17 @@
 import json
 import tempfile
 import timeit
+from functools import partial
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 import numpy as np
 
 import jaxdqn
 from benchmarks.common import Row, flags, python, sweep, timing
+from benchmarks.throughput import workload
+from jaxdqn.host.kernel import TILE_FLAG
 
 LOAD = """
 import sys, time
@@ -18,17 +23,16 @@ jaxdqn.load(sys.argv[1]).policy(0)
 print(time.perf_counter() - started)
 """
 API = """
-import json, sys, jax
-jax.numpy.zeros(1).block_until_ready()
-import jaxdqn
+import json, sys, jaxdqn
 jaxdqn.run(**json.loads(sys.argv[1]))
 """
+START_JAX = "import jax; jax.numpy.zeros(1).block_until_ready()"
 # A shape and a task that nothing was tuned on.
 UNTUNED = {
-    "env": "Catch-bsuite",
-    "hidden": "48x24",
-    "num_envs": 5,
-    "batch_size": 50,
+    "env": "FourRooms-misc",
+    "hidden": "40x20",
+    "num_envs": 6,
+    "batch_size": 90,
     "steps": 60_000,
 }
 
@@ -59,17 +63,14 @@ def latency(quick: bool, with_peers: bool) -> list[Row]:
             rows += reading(out, "the default study")
             policy = jaxdqn.load(out).policy(0)
         entries = len(list(Path(cache).iterdir()))
-        with sweep(study | {"seeds": 1, "coef": 5}, own_cache) as (out, done):
-            new = len(list(Path(cache).iterdir())) - entries
-            rows.append(
-                {
-                    "what": f"another study ({new} new programs): until training",
-                    "s": done.training_after_s,
-                }
-            )
-            rows.append(
-                {"what": "  of which tracing and reading the cache", "s": timing(out)["compile_s"]}
-            )
+        starts = []
+        for coef in range(1, 2 if quick else 6):
+            with sweep(study | {"seeds": 1, "coef": coef}, own_cache) as (out, done):
+                starts.append((done.training_after_s, timing(out)["compile_s"]))
+        new = len(list(Path(cache).iterdir())) - entries
+        waited, tracing = map(median, zip(*starts, strict=True))
+        rows.append({"what": f"other studies ({new} new programs): until training", "s": waited})
+        rows.append({"what": "  of which tracing and reading the cache", "s": tracing})
     for count in (1, 10_000):
         obs = np.zeros((count, 2), np.float32).squeeze()
         seconds = min(timeit.repeat(lambda obs=obs: policy(obs), number=20, repeat=5)) / 20
@@ -83,12 +84,31 @@ def latency(quick: bool, with_peers: bool) -> list[Row]:
         }
         done = python("-m", "jaxdqn.audit", "--env", "mountain_car", *flags(six), "--out", out)
         rows.append({"what": "audit of six shapings", "s": done.wall_s})
-    if not quick:
-        with sweep(UNTUNED) as (out, _):
-            rows.append({"what": "training an untuned shape: command", "s": timing(out)["train_s"]})
+    return rows + ([] if quick else interfaces())
+
+
+def interfaces() -> list[Row]:
+    """The median time of training, through the command and through `jaxdqn.run`."""
+
+    def command(settings: dict[str, Any]) -> float:
+        with sweep(settings) as (out, _):
+            return timing(out)["train_s"]
+
+    def api(settings: dict[str, Any], first: str = "", xla_flags: str = "") -> float:
         with tempfile.TemporaryDirectory() as out:
-            python("-c", API, json.dumps(UNTUNED | {"out": out}))
-            rows.append(
-                {"what": "  jaxdqn.run, after JAX has started", "s": timing(Path(out))["train_s"]}
-            )
-    return rows
+            job = json.dumps(settings | {"out": out})
+            python("-c", first + API, job, env={"XLA_FLAGS": xla_flags})
+            return timing(Path(out))["train_s"]
+
+    ways = {
+        "the command": command,
+        "jaxdqn.run": api,
+        "jaxdqn.run after JAX has started": partial(api, first=START_JAX),
+        "that, with the tile in XLA_FLAGS": partial(api, first=START_JAX, xla_flags=TILE_FLAG),
+    }
+    studies = {"the article workload": workload(8, 20_000, 20, {}), "an untuned shape": UNTUNED}
+    return [
+        {"what": f"training {study}: {name}", "s": median(way(settings) for _ in range(3))}
+        for study, settings in studies.items()
+        for name, way in ways.items()
+    ]

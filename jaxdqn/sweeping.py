@@ -52,7 +52,8 @@ class Sweep:
             screen.say(Results(self.folder).status)  # type: ignore[arg-type]
             if groups and (old.versions, old.device) != (grown.versions, grown.device):
                 screen.say(
-                    f"Its runs so far were trained on {old.device} with JAX {old.versions['jax']}; "
+                    f"Its runs so far were trained on {old.device} with jaxdqn "
+                    f"{old.versions['jaxdqn']} and JAX {old.versions['jax']}; "
                     "new ones may differ from those in rounding."
                 )
         screen.say(

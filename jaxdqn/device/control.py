@@ -68,10 +68,8 @@ def apart(values: T) -> T:
 
 def when(needed: jax.Array, body: Callable[[T], T], state: T) -> T:
     """`body(state)`, which must change nothing unless `needed`. Only a CPU gains by a branch."""
-    always = jax.jit(body)  # traced once
-    return jax.lax.platform_dependent(
-        state, cpu=partial(jax.lax.cond, needed, always, lambda state: state), default=always
-    )
+    run = jax.lax.platform_dependent(cpu=lambda: needed, default=lambda: True)
+    return jax.lax.cond(run, body, lambda state: state, state)
 
 
 def repeat(times: Any, body: Callable[[Any, T], T], state: T) -> T:

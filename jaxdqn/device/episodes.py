@@ -1,5 +1,6 @@
 """Whole episodes of the greedy policy."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -44,6 +45,7 @@ def returns(
     problem: Problem, params: jax.Array, key: jax.Array, count: int, hyper: Hyper
 ) -> jax.Array:
     """The unshaped, undiscounted returns of `count` episodes."""
+    problem = replace(problem, shaping=lambda *_: jnp.float32(0))  # less to trace
     weights = problem.network.unflatten(params)
     return jax.lax.while_loop(
         lambda now: in_any_run(now.running.any()),

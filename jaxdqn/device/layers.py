@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -86,27 +87,34 @@ VARIANCES: dict[str, tuple[float, Any]] = {
 }
 
 
-class MLP(nn.Module):
-    """[features, batch] -> [widths[-1], batch]. Flattened, each layer is its bias, then kernel."""
+class Weights(nn.Module):
+    """Draws each layer's bias and kernel, [out] and [out, in]. Flattened, they keep that order."""
 
-    widths: tuple[int, ...]
-    activation: str
-    activate_output: bool
+    widths: tuple[int, ...]  # the input's first
     initialiser: str
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self) -> list[tuple[jax.Array, jax.Array]]:
         normal = nn.initializers.variance_scaling(
             *VARIANCES[self.initialiser], "normal", in_axis=-1, out_axis=-2
         )
-        activate, x_t = ACTIVATIONS[self.activation], x.T
-        for i, width in enumerate(self.widths):
-            bias = self.param(f"{i:02}_bias", nn.initializers.zeros, (width,), jnp.float32)
-            kernel = self.param(f"{i:02}_kernel", normal, (width, len(x)), jnp.float32)
-            x, before = affine(kernel, bias, x, jax.lax.stop_gradient(x_t)), x
-            if self.activate_output or i + 1 < len(self.widths):
-                x = activate(x)
-            x_t = x.T
-            if len(before) <= THIN and self.activation != "tanh":  # cheaper anew than transposed
-                x_t = activate(_product(before.T, kernel.T) + bias)
-        return x
+        return [
+            (
+                self.param(f"{i:02}_bias", nn.initializers.zeros, (width,), jnp.float32),
+                self.param(f"{i:02}_kernel", normal, (width, before), jnp.float32),
+            )
+            for i, (before, width) in enumerate(pairwise(self.widths))
+        ]
+
+
+def mlp(weights: Any, x: jax.Array, activation: str, activate_output: bool) -> jax.Array:
+    """[features, batch] -> [outputs, batch]. Not a method of `Weights`, which is slow to trace."""
+    activate, x_t = ACTIVATIONS[activation], x.T
+    for i, (bias, kernel) in enumerate(weights):
+        x, before = affine(kernel, bias, x, jax.lax.stop_gradient(x_t)), x
+        if activate_output or i + 1 < len(weights):
+            x = activate(x)
+        x_t = x.T
+        if len(before) <= THIN and activation != "tanh":  # cheaper anew than transposed
+            x_t = activate(written_out(*apart((before.T, kernel.T))) + bias)
+    return x

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxdqn.device.control import apart
-from jaxdqn.device.layers import MLP
+from jaxdqn.device.layers import Weights, mlp
 from jaxdqn.settings.config import Settings
 
 SLICE = 128  # observations whose activations stay in a CPU's cache
@@ -61,16 +61,14 @@ def make_network(
 
     With dueling heads, the last output is the state's value and the others are advantages.
     """
-    s, built_in = settings, module is None
-    if built_in:
-        widths = (*map(int, s.hidden.split("x")), num_actions + s.dueling)
-        module = MLP(widths, s.activation, s.activate_output, s.init)
+    s = settings
 
-    def inputs(obs: jax.Array) -> jax.Array:
-        return obs.T if built_in else obs.reshape(len(obs), *obs_shape)
-
+    @jax.jit  # traced once
     def init_weights(key: jax.Array) -> Any:
-        return module.init(key, inputs(jnp.zeros((1, math.prod(obs_shape)), jnp.float32)))
+        if module is not None:
+            return module.init(key, jnp.zeros((1, *obs_shape), jnp.float32))
+        widths = (math.prod(obs_shape), *map(int, s.hidden.split("x")), num_actions + s.dueling)
+        return Weights(widths, s.init).init_with_output(key)[0]
 
     leaves, structure = jax.tree.flatten(jax.eval_shape(lambda: init_weights(jax.random.key(0))))
     ends = list(itertools.accumulate(leaf.size for leaf in leaves))
@@ -81,8 +79,10 @@ def make_network(
         return jax.tree.unflatten(structure, pieces)
 
     def q_values(weights: Any, obs: jax.Array) -> jax.Array:
-        out = module.apply(weights, inputs(obs))
-        out = out if built_in else out.T.astype(jnp.float32)
+        if module is None:
+            out = mlp(weights, obs.T, s.activation, s.activate_output)
+        else:
+            out = module.apply(weights, obs.reshape(len(obs), *obs_shape)).T.astype(jnp.float32)
         return out[-1] + out[:-1] - out[:-1].mean(axis=0) if s.dueling else out
 
     def init(key: jax.Array) -> jax.Array:

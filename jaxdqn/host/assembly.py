@@ -31,9 +31,8 @@ def assemble(
     fixed = [name if name in traced else f"{name}={x}" for name, x in sorted(s.env_params.items())]
     variant = [s.env, s.observation, *fixed]
 
-    def load(name: str, use: Callable[[Any, Any], Any], *details: Any) -> Any:
-        """The code called `name`, fingerprinted by what `use(code, params)` computes."""
-        code = user_code.load(name, objects)
+    def note(name: str, code: Any, use: Callable[[Any, Any], Any], *details: Any) -> None:
+        """Fingerprint the `code` called `name` by what `use(code, params)` computes."""
 
         def fingerprint() -> dict[str, str]:
             return user_code.fingerprint(
@@ -48,7 +47,6 @@ def assemble(
                 "freeze one of them. Draw random numbers with jax.random and the key, not NumPy."
             )
         fingerprints[code_key(name, *variant, *details)] = first
-        return code
 
     def sample(params: Any) -> shaping.Transition:
         key, action = jax.random.key(0), jnp.int32(0)
@@ -64,7 +62,9 @@ def assemble(
 
     def checked(flag: str, name: str, f: Any, use: Callable[[Any, Any], Any]) -> Any:
         conformance.check_function(f"{flag} {name}", f, lambda: use(f, raw.params))
-        return load(name, use) if is_reference(name) else f
+        if is_reference(name):
+            note(name, f, use)
+        return f
 
     def whole_env(_: Any, params: Any) -> Any:
         key = jax.random.key(0)
@@ -76,7 +76,7 @@ def assemble(
 
     signals = [checked("--signal", *named, as_signal) for named in raw.signals.items()]
     if is_reference(s.env):
-        load(s.env, whole_env)
+        note(s.env, user_code.load(s.env, objects), whole_env)
     if is_reference(s.signal):
         signals = [checked("--signal", s.signal, user_code.load(s.signal, objects), as_signal)]
     term = shaping.built_in(signals)
@@ -92,6 +92,6 @@ def assemble(
         def as_network(*_: Any) -> Any:
             return module.init_with_output(jax.random.key(0), jnp.zeros((1, *task.obs_shape)))
 
-        load(s.network, as_network, s.history, outputs)
+        note(s.network, given, as_network, s.history, outputs)
     network = make_network(s, task.obs_shape, task.num_actions, module)
     return Problem(s, task, term, network), fingerprints

@@ -19,8 +19,8 @@ GPU_OPTIONS = {"xla_gpu_shard_autotuning": False}  # each process compiles progr
 class Programs(NamedTuple):
     """Every argument and result has a leading axis of runs."""
 
+    advance: Any  # (state, hyper, until) -> state; first, as the slowest to compile
     init: Any  # (seeds, hyper) -> state
-    advance: Any  # (state, hyper, until) -> state
     finish: Any  # (state, hyper) -> outcome
 
 
@@ -49,10 +49,12 @@ def over_runs(function: Callable[..., Any], batched: bool) -> Callable[..., Any]
     return single
 
 
-def for_cpu(function: Callable[..., Any], *args: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
+def for_cpu(
+    function: Callable[..., Any], *args: Any, steps_per_update: int = 1
+) -> tuple[Callable[..., Any], dict[str, Any]]:
     """`function` for arguments of these shapes, as one kernel if that suits it, and its options."""
     jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*args)
-    as_kernel = kernel.suits(jaxpr.jaxpr)
+    as_kernel = kernel.suits(jaxpr.jaxpr, steps_per_update)
     flat = kernel.single(jaxpr) if as_kernel else core.jaxpr_as_fun(jaxpr)
 
     def program(*args: Any) -> Any:
@@ -69,9 +71,10 @@ def lower(group: Group, batched: bool, sharding: Any) -> Iterator[Any]:
         return trainer.init(jax.random.key(seed, impl="threefry2x32"), hyper)
 
     def one(function: Callable[..., Any], *args: Any, donate: tuple[int, ...] = ()) -> Any:
-        options = GPU_OPTIONS
-        if device.platform == "cpu":
-            function, options = (function, {}) if batched else for_cpu(function, *args)
+        options = {} if device.platform == "cpu" else GPU_OPTIONS
+        if device.platform == "cpu" and not batched:
+            ratio = trainer.schedule.round_steps // trainer.schedule.round_updates
+            function, options = for_cpu(function, *args, steps_per_update=ratio)
         shapes = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct((group.width, *x.shape), x.dtype, sharding=sharding),
             args,
@@ -81,8 +84,8 @@ def lower(group: Group, batched: bool, sharding: Any) -> Iterator[Any]:
             batch, donate_argnums=donate, out_shardings=sharding, compiler_options=options
         ).lower(*shapes)
 
-    yield one(init, np.uint32(0), trainer.hyper)
     yield one(trainer.advance, group.state, trainer.hyper, np.int32(0), donate=(0,))
+    yield one(init, np.uint32(0), trainer.hyper)
     yield one(trainer.finish, group.state, trainer.hyper)
 
 

@@ -36,15 +36,15 @@ def _sizes(a: Any, b: Any, dimension_numbers: Any) -> tuple[int, int, int]:
     return a.size // max(depth, 1), depth, b.size // max(depth, 1)
 
 
-def pays(a: Any, b: Any, dimension_numbers: Any) -> bool:
-    """Whether a product of these shapes is at least as fast in a kernel as outside."""
+def pays(a: Any, b: Any, dimension_numbers: Any, slack: int) -> bool:
+    """Whether a product of these shapes is fast enough in a kernel. `slack` widens the limits."""
     rows, depth, columns = _sizes(a, b, dimension_numbers)
     if batch := dimension_numbers[1][0]:  # one small product for each environment, at most
         return rows * depth * columns <= 2**10 * math.prod(a.shape[axis] for axis in batch) ** 2
     if 1 in (rows, columns) or depth <= THIN:
         return True
     pieces = ceil_div(rows, NARROW) * ceil_div(depth, LONG) * ceil_div(columns, LONG)
-    return rows * depth * columns <= MAX_WORK and pieces <= MAX_PIECES
+    return rows * depth * columns <= slack * MAX_WORK and pieces <= slack * MAX_PIECES
 
 
 def _tiled(a: jax.Array, b: jax.Array) -> jax.Array:
