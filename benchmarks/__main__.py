@@ -43,6 +43,8 @@ def main() -> None:
     path = arguments.out / "speed.json"
     machine = f"{cores()} cores of {processor()}, JAX {version('jax')}"
     print(machine)
+    if arguments.quick:
+        print("Quick mode: these figures show only that the benchmarks work.")
     for name in arguments.only:
         rows = SECTIONS[name](arguments.quick, not arguments.no_peers)
         show(name, rows)
@@ -50,8 +52,9 @@ def main() -> None:
     shapes = json.loads(path.read_text()).get("shapes", [])
     if shapes and "ratio" in shapes[0]:
         (arguments.out / "speed.png").write_bytes(
-            style.render(style.figure(lambda ax: chart(shapes, ax), 3.2))
+            style.render(style.figure(lambda ax: chart(shapes, ax), 4.0))
         )
+    print(f"\nSaved in {arguments.out}")
 
 
 if __name__ == "__main__":

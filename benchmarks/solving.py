@@ -41,7 +41,7 @@ def _row(name: str, seeds: int, solved: int, wall_s: float, train_s: float, want
     """Where some seeds fail, or fewer were run, training is scaled to `wanted` solved ones."""
     scaled = wall_s - train_s + train_s * wanted / solved if solved else None
     row = {"trainer": name, "seeds": seeds, "solved": solved, "wall s": wall_s}
-    return row | {"training s": train_s, "wanted": wanted, "s for those": scaled}
+    return row | {"training s": train_s, "N": wanted, "s to solve N seeds": scaled}
 
 
 def _ours(seeds: int) -> Row:

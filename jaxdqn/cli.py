@@ -1,5 +1,6 @@
 """What the commands share: flags made from Config, and exit statuses."""
 
+import _thread
 import argparse
 import gc
 import io
@@ -8,6 +9,7 @@ import re
 import signal
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from threading import Timer
 from typing import Any, NoReturn
 
 from jaxdqn.errors import InputError, StorageError, flag, unknown
@@ -93,6 +95,14 @@ def execute(main: Callable[[Sequence[str]], None]) -> NoReturn:
     def terminate(number: int, frame: Any) -> None:
         raise Terminated
 
+    def try_again(lost: Any) -> None:
+        """A signal that lands in a finaliser, or in JAX's garbage-collection hook, is dropped."""
+        if not issubclass(lost.exc_type, KeyboardInterrupt):
+            return sys.__unraisablehook__(lost)
+        number = signal.SIGTERM if lost.exc_type is Terminated else signal.SIGINT
+        return Timer(0.05, _thread.interrupt_main, [number]).start()
+
+    sys.unraisablehook = try_again
     gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
     signal.signal(signal.SIGINT, signal.default_int_handler)  # also where the shell ignores it
     signal.signal(signal.SIGTERM, terminate)
@@ -107,4 +117,5 @@ def execute(main: Callable[[Sequence[str]], None]) -> NoReturn:
         print("Stopped.", *getattr(stop, "__notes__", []), file=sys.stderr, flush=True)
         sys.stdout.flush()
         os._exit(143 if isinstance(stop, Terminated) else 130)  # without waiting for a compiler
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # nothing is left to unwind
     sys.exit(0)

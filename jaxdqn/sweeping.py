@@ -56,8 +56,9 @@ class Sweep:
                     f"{old.versions['jaxdqn']} and JAX {old.versions['jax']}; "
                     "new ones may differ from those in rounding."
                 )
+        count = sum(len(g.runs) for g in groups)
         screen.say(
-            f"To train: {sum(len(g.runs) for g in groups):,} runs in {len(groups)} compiled "
+            f"To train: {count:,} run{'s' * (count != 1)} in {len(groups)} compiled "
             f"group{'s' * (len(groups) != 1)}, on {self.machine.name}."
         )
         self.groups = groups

@@ -22,7 +22,7 @@ class Network(NamedTuple):
     q_values: Callable[[Any, jax.Array], jax.Array]  # weights, [batch, features] -> [A, batch]
 
     def greedy(self, weights: Any, obs: jax.Array) -> jax.Array:
-        """[batch, features] -> [batch]."""
+        """[batch, features] -> [batch]. For use under `jit`: a large batch makes a loop."""
 
         def at_once(obs: jax.Array) -> jax.Array:
             return best_action(self.q_values(weights, obs))

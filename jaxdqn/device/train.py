@@ -14,7 +14,7 @@ from jaxdqn.device import actor, episodes, experience, learner, noise, record
 from jaxdqn.device.control import lockstep, repeat, when, write_rows
 from jaxdqn.device.hyper import Hyper
 from jaxdqn.device.layout import Layout
-from jaxdqn.device.network import SLICE
+from jaxdqn.device.network import SLICE, best_action
 from jaxdqn.device.problem import Problem
 from jaxdqn.device.replay import best
 from jaxdqn.device.replay.uniform import Arrival, Replay
@@ -98,7 +98,7 @@ class Trainer:
         shift, scale = state.obs_scaling
         weights = network.unflatten(state.record.kept_params if kept else state.learner.params)
         inputs = (obs.reshape(-1, self.problem.features) - shift) * scale
-        return network.greedy(weights, inputs).reshape(lead)
+        return best_action(network.q_values(weights, inputs)).reshape(lead)
 
     def advance(self, state: State, hyper: Hyper, until: jax.Array) -> State:
         """Train whole blocks until `until` rounds are complete, evaluating where it is due."""

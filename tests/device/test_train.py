@@ -82,6 +82,17 @@ def test_caching_target_values_and_the_block_length_change_nothing_learnt():
     )
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("switch", [{"replay": "prioritized"}, {"polyak": 0.1}])
+def test_the_updates_that_a_gpu_makes_during_the_warm_up_change_nothing(monkeypatch, switch):
+    trainer = jaxdqn.make_trainer(num_envs=3, steps=300, warmup=150, **switch, **RAW)
+    skipped = trained(trainer).learner
+    monkeypatch.setattr("jaxdqn.device.train.when", lambda needed, body, state: body(state))
+    made = trained(jaxdqn.make_trainer(num_envs=3, steps=300, warmup=150, **switch, **RAW)).learner
+    assert made.adam.count == skipped.adam.count == 51
+    np.testing.assert_allclose(made.params, skipped.params, atol=1e-5)
+
+
 def test_steps_are_at_most_one_vector_step_over_and_truly_reported():
     trainer = jaxdqn.make_trainer(
         env=f"{PROBES}:Constant", steps=1000, num_envs=7, steps_per_update=10, warmup=100,
