@@ -86,7 +86,7 @@ def equations(jaxpr: Any) -> Iterator[Any]:
             yield from equations(inner)
 
 
-def _suits(equation: Any, slack: int) -> bool:
+def _suits(equation: Any) -> bool:
     name, inputs = equation.primitive.name, [var.aval for var in equation.invars]
     if name not in OPERATIONS:
         return False
@@ -95,18 +95,13 @@ def _suits(equation: Any, slack: int) -> bool:
         return False
     if name == "dot_general":
         plain = all(kind in (jnp.float32, jnp.int32) for kind in kinds)
-        numbers = equation.params["dimension_numbers"]
-        return plain and rewrites.pays(inputs[0], inputs[1], numbers, slack)
+        return plain and rewrites.pays(inputs[0], inputs[1], equation.params["dimension_numbers"])
     return True
 
 
-def suits(jaxpr: Any, steps_per_update: int = 1) -> bool:
-    """Whether `single` can compile `jaxpr`, and gains by it.
-
-    Launches are saved at every step, so rare updates may have larger products.
-    """
-    slack = min(max(steps_per_update // 32, 1), 8)
-    return enabled() and all(_suits(equation, slack) for equation in equations(jaxpr))
+def suits(jaxpr: Any) -> bool:
+    """Whether `single` can compile `jaxpr`, and gains by it."""
+    return enabled() and all(map(_suits, equations(jaxpr)))
 
 
 def _rewritten(value: Any) -> Any:

@@ -49,12 +49,10 @@ def over_runs(function: Callable[..., Any], batched: bool) -> Callable[..., Any]
     return single
 
 
-def for_cpu(
-    function: Callable[..., Any], *args: Any, steps_per_update: int = 1
-) -> tuple[Callable[..., Any], dict[str, Any]]:
+def for_cpu(function: Callable[..., Any], *args: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
     """`function` for arguments of these shapes, as one kernel if that suits it, and its options."""
     jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*args)
-    as_kernel = kernel.suits(jaxpr.jaxpr, steps_per_update)
+    as_kernel = kernel.suits(jaxpr.jaxpr)
     flat = kernel.single(jaxpr) if as_kernel else core.jaxpr_as_fun(jaxpr)
 
     def program(*args: Any) -> Any:
@@ -73,8 +71,7 @@ def lower(group: Group, batched: bool, sharding: Any) -> Iterator[Any]:
     def one(function: Callable[..., Any], *args: Any, donate: tuple[int, ...] = ()) -> Any:
         options = {} if device.platform == "cpu" else GPU_OPTIONS
         if device.platform == "cpu" and not batched:
-            ratio = trainer.schedule.round_steps // trainer.schedule.round_updates
-            function, options = for_cpu(function, *args, steps_per_update=ratio)
+            function, options = for_cpu(function, *args)
         shapes = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct((group.width, *x.shape), x.dtype, sharding=sharding),
             args,

@@ -15,8 +15,8 @@ from jaxdqn.settings.schedule import ceil_div
 # XLA tiles a product into registers up to NARROW × LONG × LONG, or LONG × LONG × NARROW.
 # Beyond that it emits a plain nested loop.
 NARROW, LONG = 32, 128
-MAX_WORK = 2**20  # multiplications from which XLA's library is faster, launches included
-MAX_PIECES = 32  # of one product; each is code of its own
+MAX_FACE = 96 * 96  # the smallest of a product's three matrices; beyond it XLA's library is faster
+MAX_PIECES = 64  # of one product; each is code of its own
 
 
 def as_call(function: Callable[..., Any], **attributes: str) -> Callable[..., Any]:
@@ -36,15 +36,15 @@ def _sizes(a: Any, b: Any, dimension_numbers: Any) -> tuple[int, int, int]:
     return a.size // max(depth, 1), depth, b.size // max(depth, 1)
 
 
-def pays(a: Any, b: Any, dimension_numbers: Any, slack: int) -> bool:
-    """Whether a product of these shapes is fast enough in a kernel. `slack` widens the limits."""
+def pays(a: Any, b: Any, dimension_numbers: Any) -> bool:
+    """Whether a product of these shapes is about as fast in a kernel as outside, or faster."""
     rows, depth, columns = _sizes(a, b, dimension_numbers)
     if batch := dimension_numbers[1][0]:  # one small product for each environment, at most
         return rows * depth * columns <= 2**10 * math.prod(a.shape[axis] for axis in batch) ** 2
     if 1 in (rows, columns) or depth <= THIN:
         return True
     pieces = ceil_div(rows, NARROW) * ceil_div(depth, LONG) * ceil_div(columns, LONG)
-    return rows * depth * columns <= slack * MAX_WORK and pieces <= slack * MAX_PIECES
+    return math.prod(sorted((rows, depth, columns))[:2]) <= MAX_FACE and pieces <= MAX_PIECES
 
 
 def _tiled(a: jax.Array, b: jax.Array) -> jax.Array:
