@@ -52,7 +52,7 @@ def main() -> None:
     shapes = json.loads(path.read_text()).get("shapes", [])
     if shapes and "ratio" in shapes[0]:
         (arguments.out / "speed.png").write_bytes(
-            style.render(style.figure(lambda ax: chart(shapes, ax), 4.0))
+            style.render(style.figure(lambda ax: chart(shapes, ax), 4.2, 7.0))
         )
     print(f"\nSaved in {arguments.out}")
 

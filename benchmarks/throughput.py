@@ -38,15 +38,20 @@ SHAPES: dict[str, tuple[int, int, int, dict[str, Any]]] = {
     "128×128": (8, 2000, 2, {"hidden": "128x128"}),
     "256×256": (4, 1000, 1, {"hidden": "256x256"}),
     "gymnax CartPole-v1": (16, 6000, 6, {"env": "CartPole-v1"}),
-    # Nothing was tuned on these.
     "Acrobot-v1, 56×20, batch 50, 5 envs": (
         16,
-        4000,
-        4,
+        10_000,
+        10,
         {"env": "Acrobot-v1", "hidden": "56x20", "batch_size": 50, "num_envs": 5},
     ),
     "24×24×24, batch 300": (16, 3000, 3, {"hidden": "24x24x24", "batch_size": 300}),
     "64×64, batch 512": (8, 2000, 2, {"hidden": "64x64", "batch_size": 512}),
+    "CartPole-v1, 44×36, batch 200, 3 envs": (  # nothing was tuned on this
+        16,
+        4000,
+        4,
+        {"env": "CartPole-v1", "hidden": "44x36", "batch_size": 200, "num_envs": 3},
+    ),
 }
 SWITCHES: dict[str, dict[str, Any]] = {
     "none": {},

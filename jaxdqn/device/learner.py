@@ -1,6 +1,7 @@
 """The DQN update."""
 
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ import optax
 
 from jaxdqn.device.experience import Batch
 from jaxdqn.device.hyper import Hyper
-from jaxdqn.device.network import best_action, flatten
+from jaxdqn.device.network import SLICE, best_action, flatten
 from jaxdqn.device.problem import Problem
 
 LOSSES = {"squared": optax.l2_loss, "huber": optax.huber_loss}
@@ -54,6 +55,25 @@ def target_values(problem: Problem, target_weights: Any, next_obs: jax.Array) ->
     return q_values if problem.settings.double else _pick(q_values, best_action(q_values))[None]
 
 
+def _in_slices(gradient_of: Callable[[tuple], tuple], weights: Any, rows: tuple) -> tuple:
+    """`gradient_of(rows)`. A CPU adds it up over equal slices of a large batch, if there are any."""
+    count = len(rows[0])
+    size = next((n for n in range(SLICE, SLICE // 2, -1) if count % n == 0), count)
+    if size == count:
+        return gradient_of(rows)
+
+    def add(total: Any, some: tuple) -> tuple:
+        gradient, by_row = gradient_of(some)
+        return jax.tree.map(jnp.add, total, gradient), by_row
+
+    def sliced(rows: tuple) -> tuple:
+        slices = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), rows)
+        total, by_row = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, weights), slices)
+        return total, jax.tree.map(jnp.ravel, by_row)
+
+    return jax.lax.platform_dependent(rows, cpu=sliced, default=gradient_of)
+
+
 def update(
     problem: Problem,
     learner: Learner,
@@ -76,12 +96,16 @@ def update(
         next_value = next_values[0]
     target = batch.reward + batch.discount * next_value
 
-    def loss(weights: Any) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        q = _pick(network.q_values(weights, batch.obs), batch.action)
+    def loss(weights: Any, rows: tuple) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        obs, action, target, share = rows
+        q = _pick(network.q_values(weights, obs), action)
         losses = jnp.asarray(LOSSES[problem.settings.loss](q, target))
-        return jnp.mean(ready * importance * losses), (losses, q)
+        return jnp.sum(share * losses) / len(batch.obs), (losses, q)
 
-    gradient, (losses, q) = jax.grad(loss, has_aux=True)(weights)
+    rows = batch.obs, batch.action, target, jnp.broadcast_to(ready * importance, target.shape)
+    gradient, (losses, q) = _in_slices(
+        partial(jax.grad(loss, has_aux=True), weights), weights, rows
+    )
     flat, limit = flatten(gradient), jnp.where(hyper.grad_clip > 0, hyper.grad_clip, jnp.inf)
     # As `jnp.clip`, which costs twice as much on CPU.
     flat = jnp.where(flat > limit, limit, jnp.where(flat < -limit, -limit, flat))

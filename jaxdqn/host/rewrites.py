@@ -55,6 +55,8 @@ def _tiled(a: jax.Array, b: jax.Array) -> jax.Array:
         return _tiled(a[:, :LONG], b[:LONG]) + _tiled(a[:, LONG:], b[LONG:])
     if columns > LONG:
         return jnp.hstack([_tiled(a, b[:, i : i + LONG]) for i in range(0, columns, LONG)])
+    if columns % 4:  # XLA would take the last columns one by one
+        return _tiled(a, jnp.pad(b, ((0, 0), (0, -columns % 8))))[:, :columns]
     if rows <= NARROW or (rows <= LONG and columns <= NARROW):
         return a @ b
     (flat,) = barrier(a.ravel())  # only a flat slice is copied in whole vectors

@@ -22,19 +22,23 @@ def forward(params, obs, widths, dueling):
 
 
 @pytest.mark.parametrize(
-    "double, dueling, loss, clip, hidden",
-    [(False, False, "squared", 0, (8, 8)), (True, True, "huber", 0.02, (48, 40))],
+    "double, dueling, loss, clip, hidden, n",
+    [
+        (False, False, "squared", 0, (8, 8), 16),
+        (True, True, "huber", 0.02, (48, 40), 16),
+        (True, False, "squared", 0, (8, 8), 300),  # in slices
+    ],
 )
-def test_two_updates_match_numpy(double, dueling, loss, clip, hidden):
+def test_two_updates_match_numpy(double, dueling, loss, clip, hidden, n):
     trainer = jaxdqn.make_trainer(
-        double=double, dueling=dueling, loss=loss, grad_clip=clip, batch_size=16,
+        double=double, dueling=dueling, loss=loss, grad_clip=clip, batch_size=n,
         hidden="x".join(map(str, hidden)),
     )  # fmt: skip
     problem, widths, random = trainer.problem, (*hidden, 3 + dueling), np.random.default_rng(0)
     params, target = 0.4 * random.normal(size=(2, problem.network.size))
-    obs, next_obs = random.normal(size=(2, 16, 2))
-    action, reward = random.integers(3, size=16), 2 * random.normal(size=16)
-    discount, importance = random.choice([0, 0.9], 16), random.random(16)
+    obs, next_obs = random.normal(size=(2, n, 2))
+    action, reward = random.integers(3, size=n), 2 * random.normal(size=n)
+    discount, importance = random.choice([0, 0.9], n), random.random(n)
 
     @jax.jit
     def update(state):
@@ -50,8 +54,8 @@ def test_two_updates_match_numpy(double, dueling, loss, clip, hidden):
         q, layers, inputs = forward(params, obs, widths, dueling)
         next_q = forward(target, next_obs, widths, dueling)[0]
         chooser = forward(params, next_obs, widths, dueling)[0] if double else next_q
-        error = reward + discount * next_q[range(16), chooser.argmax(1)] - q[range(16), action]
-        slope = -importance * (np.clip(error, -1, 1) if loss == "huber" else error) / 16
+        error = reward + discount * next_q[range(n), chooser.argmax(1)] - q[range(n), action]
+        slope = -importance * (np.clip(error, -1, 1) if loss == "huber" else error) / n
         g = np.eye(3)[action] * slope[:, None]
         if dueling:
             g = np.hstack([g - g.mean(1, keepdims=True), g.sum(1, keepdims=True)])

@@ -177,7 +177,9 @@ def test_other_releases_and_the_switch_get_no_kernel(monkeypatch):
     [
         {"hidden": "40x12", "num_envs": 150, "buffer_size": 100_000, "double": True},
         pytest.param({"num_envs": 1, "buffer_size": 300, "n_step": 1}, marks=pytest.mark.slow),
-        pytest.param({"replay": "prioritized", "history": 3}, marks=pytest.mark.slow),
+        pytest.param(
+            {"replay": "prioritized", "history": 3, "batch_size": 200}, marks=pytest.mark.slow
+        ),
         pytest.param(
             {"replay": "best", "env": "pendulum", "dueling": True}, marks=pytest.mark.slow
         ),
