@@ -56,13 +56,13 @@ def target_values(problem: Problem, target_weights: Any, next_obs: jax.Array) ->
 
 
 def _in_slices(gradient_of: Callable[[tuple], tuple], weights: Any, rows: tuple) -> tuple:
-    """`gradient_of(rows)`. A CPU adds it up over equal slices of a large batch, if there are any."""
+    """`gradient_of(rows)`. A CPU adds it up over slices, if a large batch divides evenly."""
     count = len(rows[0])
     size = next((n for n in range(SLICE, SLICE // 2, -1) if count % n == 0), count)
     if size == count:
         return gradient_of(rows)
 
-    def add(total: Any, some: tuple) -> tuple:
+    def add(total: Any, some: Any) -> tuple[Any, Any]:
         gradient, by_row = gradient_of(some)
         return jax.tree.map(jnp.add, total, gradient), by_row
 
