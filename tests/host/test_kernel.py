@@ -14,6 +14,7 @@ from jax.scipy import special
 import jaxdqn
 from jaxdqn.device.control import apart, lockstep
 from jaxdqn.device.layers import affine, relu
+from jaxdqn.device.replay import prioritized
 from jaxdqn.host import kernel, programs
 
 pytestmark = pytest.mark.skipif(
@@ -146,6 +147,18 @@ def test_scatters_with_repeats_batches_and_indices_out_of_range(mode):
     assert_close(in_a_kernel(writes, *args), jax.jit(writes)(*args))
 
 
+def test_a_sum_tree_draws_the_slots_that_a_cumulative_sum_does():
+    def drawn(slots, priorities, shares):
+        tree = prioritized.assign(prioritized.empty_tree(5000), slots, priorities)
+        return prioritized.find(tree, shares)[0]
+
+    slots = np.random.default_rng(0).permutation(5000)[:200].astype(np.int32)
+    priorities = np.float32(1 + slots % 7)  # whole numbers, so that no sum is rounded
+    total, masses = priorities.sum(), np.arange(0, priorities.sum(), 4, np.float32) + 0.5
+    expected = np.bincount(slots, priorities).cumsum().searchsorted(masses)
+    np.testing.assert_array_equal(in_a_kernel(drawn, slots, priorities, masses / total), expected)
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -177,8 +190,10 @@ def test_other_releases_and_the_switch_get_no_kernel(monkeypatch):
     [
         {"hidden": "40x12", "num_envs": 150, "buffer_size": 100_000, "double": True},
         pytest.param({"num_envs": 1, "buffer_size": 300, "n_step": 1}, marks=pytest.mark.slow),
+        # With equal priorities, since rounding a sum of others can change which slot is drawn.
         pytest.param(
-            {"replay": "prioritized", "history": 3, "batch_size": 200}, marks=pytest.mark.slow
+            {"replay": "prioritized", "priority_alpha": 0, "history": 3, "batch_size": 200},
+            marks=pytest.mark.slow,
         ),
         pytest.param(
             {"replay": "best", "env": "pendulum", "dueling": True}, marks=pytest.mark.slow
