@@ -9,6 +9,7 @@ from jaxdqn.device import noise
 from jaxdqn.device.experience import Experience
 from jaxdqn.device.hyper import Hyper
 from jaxdqn.device.problem import Problem
+from jaxdqn.device.sums import Sum
 from jaxdqn.device.task import Step
 
 SKIP_ABOVE = 10_000  # weights from which a branch is cheaper than a needless forward pass
@@ -20,7 +21,7 @@ class Actor(NamedTuple):
     time: jax.Array  # [envs]: steps into the episode
     held: jax.Array  # the random action being held
     hold: jax.Array  # steps for which it still is
-    returns: tuple[jax.Array, ...]  # this episode's true and shaped return so far
+    returns: tuple[Sum, Sum]  # this episode's true and shaped return so far
     finished: tuple[jax.Array, ...]  # episodes, and the sums of true, shaped and terminated
 
 
@@ -38,7 +39,7 @@ def init(problem: Problem, key: jax.Array, hyper: Hyper) -> Actor:
     n = problem.settings.num_envs
     state, obs = problem.reset(jax.random.split(key, n), hyper)
     count, total = jnp.zeros(n, jnp.int32), jnp.zeros(n, jnp.float32)
-    return Actor(state, obs, count, count, count, (total,) * 2, (total,) * 4)
+    return Actor(state, obs, count, count, count, (Sum.zeros(n), Sum.zeros(n)), (total,) * 4)
 
 
 def epsilon(progress: jax.Array, hyper: Hyper) -> jax.Array:
@@ -91,13 +92,13 @@ def step(
 
     out, shaped = problem.step(noise.as_key(draws.key), actor.state, action, hyper)
     last = out.terminated | out.truncated | (actor.time + 1 >= problem.task.max_steps)
-    returns = (actor.returns[0] + out.reward, actor.returns[1] + shaped)
+    returns = (actor.returns[0].add(out.reward), actor.returns[1].add(shaped))
     experience = to_experience(
-        actor.obs, action, out, shaped, hyper, last=last, episode_return=returns[0]
+        actor.obs, action, out, shaped, hyper, last=last, episode_return=returns[0].total
     )
 
     state, obs = select(last, draws.start, (out.state, out.obs))
-    summary = zip(actor.finished, (last, *returns, out.terminated), strict=True)
+    summary = zip(actor.finished, (last, *(x.total for x in returns), out.terminated), strict=True)
     finished = tuple(jnp.where(last, total + x, total) for total, x in summary)
     time, hold, returns = jax.tree.map(
         lambda x: jnp.where(last, 0, x), (actor.time + 1, jnp.maximum(hold - 1, 0), returns)

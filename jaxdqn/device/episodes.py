@@ -11,6 +11,7 @@ from jaxdqn.device.control import in_any_run
 from jaxdqn.device.experience import Experience
 from jaxdqn.device.hyper import Hyper
 from jaxdqn.device.problem import Problem
+from jaxdqn.device.sums import Sum
 
 
 class Playing(NamedTuple):
@@ -18,12 +19,12 @@ class Playing(NamedTuple):
     state: Any  # [episodes]
     obs: jax.Array
     running: jax.Array
-    total: jax.Array  # the task's own return
+    earned: Sum  # the task's own return
 
 
 def _begin(problem: Problem, key: jax.Array, count: int, hyper: Hyper) -> Playing:
     state, obs = problem.reset(jax.random.split(jax.random.fold_in(key, 0), count), hyper)
-    return Playing(jnp.int32(0), state, obs, jnp.ones(count, bool), jnp.zeros(count, jnp.float32))
+    return Playing(jnp.int32(0), state, obs, jnp.ones(count, bool), Sum.zeros(count))
 
 
 def _step(
@@ -33,12 +34,12 @@ def _step(
     action = problem.network.greedy(weights, now.obs)
     keys = jax.random.split(jax.random.fold_in(key, time), len(action))
     out, shaped = problem.step(keys, now.state, action, hyper)
-    total = now.total + jnp.where(now.running, out.reward, 0)
+    earned = now.earned.add(jnp.where(now.running, out.reward, 0))
     last = out.terminated | out.truncated | (time >= problem.task.max_steps)
     experience = actor.to_experience(
-        now.obs, action, out, shaped, hyper, last=last, episode_return=total
+        now.obs, action, out, shaped, hyper, last=last, episode_return=earned.total
     )
-    return Playing(time, out.state, out.obs, now.running & ~last, total), experience
+    return Playing(time, out.state, out.obs, now.running & ~last, earned), experience
 
 
 def returns(
@@ -51,7 +52,7 @@ def returns(
         lambda now: in_any_run(now.running.any()),
         lambda now: _step(problem, now, weights, key, hyper)[0],
         _begin(problem, key, count, hyper),
-    ).total
+    ).earned.total
 
 
 def record(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxdqn.device import actor, episodes, experience, learner, noise, record
+from jaxdqn.device import actor, episodes, experience, learner, noise, record, sums
 from jaxdqn.device.control import lockstep, repeat, when, write_rows
 from jaxdqn.device.hyper import Hyper
 from jaxdqn.device.layout import Layout
@@ -19,7 +19,7 @@ from jaxdqn.device.problem import Problem
 from jaxdqn.device.replay import best
 from jaxdqn.device.replay.uniform import Arrival, Replay
 from jaxdqn.device.task import flatten_obs
-from jaxdqn.settings.measures import CURVE_COLUMNS
+from jaxdqn.settings.measures import CAUSES, CURVE_COLUMNS
 from jaxdqn.settings.schedule import Schedule, ceil_div
 
 # Independent streams of a run's key.
@@ -50,6 +50,8 @@ class Outcome(NamedTuple):
     reward_scale: jax.Array
     updates: jax.Array
     diverged: jax.Array
+    diverged_at: jax.Array  # an evaluation's index, or their number for the final test; or -1
+    diverged_why: jax.Array  # an index into CAUSES, or -1
 
 
 class Trainer:
@@ -117,9 +119,10 @@ class Trainer:
         key, count = noise.as_key(state.keys[TEST]), self.settings.test_episodes
         networks = jnp.stack([state.record.kept_params, state.learner.params])
         scores = jax.lax.map(
-            lambda params: episodes.returns(self.problem, params, key, count, hyper).mean(),
+            lambda params: sums.mean(episodes.returns(self.problem, params, key, count, hyper)),
             networks,
         )
+        noted = record.watch(state.record, self.chunks, [()] * (len(CAUSES) - 1) + [scores])
         return Outcome(
             curve=state.record.curve,
             networks=jnp.concatenate([networks, state.record.snapshots]),
@@ -127,7 +130,9 @@ class Trainer:
             obs_scaling=state.obs_scaling,
             reward_scale=hyper.reward_scale,
             updates=state.learner.adam.count,
-            diverged=state.record.diverged | ~jnp.isfinite(scores).all(),
+            diverged=noted.diverged_at >= 0,
+            diverged_at=noted.diverged_at,
+            diverged_why=noted.diverged_why,
         )
 
     def _block(self, state: State, hyper: Hyper) -> State:
@@ -232,10 +237,13 @@ class Trainer:
         else:
             scores = episodes.returns(self.problem, params, key, s.eval_episodes, hyper)
         eps = actor.epsilon(state.round / self.schedule.rounds, hyper)
+        stored = experience.unpack(state.replay.rows, self.problem.features)
         index, learning, acting = state.evaluations, state.learner, state.actor
         return state._replace(
             evaluations=index + 1,
-            record=record.note(s, state.record, index, scores.mean(), eps, learning, acting, hyper),
+            record=record.note(
+                s, state.record, index, sums.mean(scores), eps, learning, acting, stored, hyper
+            ),
             learner=learning._replace(sums=jax.tree.map(jnp.zeros_like, learning.sums)),
             actor=acting._replace(finished=jax.tree.map(jnp.zeros_like, acting.finished)),
         )

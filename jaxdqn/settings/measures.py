@@ -16,3 +16,13 @@ MEASURES = ("final_return", "kept_return", "auc", "steps_to_solve")
 
 # The measures on which a verdict is given.
 JUDGED = {"auc": "how fast it learned", "kept_return": "how well it learned"}
+
+# What stopped being finite in a run that diverged. If several did, the first here is named.
+CAUSES = (
+    "a reward was NaN or infinite",
+    "an observation was NaN or infinite",
+    "the TD loss overflowed",
+    "the gradients overflowed",
+    "the weights overflowed",
+    "a return was NaN or infinite",
+)

@@ -7,8 +7,10 @@ import pytest
 
 import jaxdqn
 from envs import mountain_car, pendulum
-from jaxdqn.device import actor, episodes, experience
+from jaxdqn.device import actor, episodes, experience, sums
 from jaxdqn.device.layout import Layout
+from jaxdqn.settings.measures import CAUSES
+from tests.data import probes
 from tests.helpers import PROBES, TINY, trained
 
 RAW = {"scale_obs": False, "reward_scale": 1, "hidden": "8", "eval_episodes": 2, "evals": 1}
@@ -210,3 +212,29 @@ def test_the_trainer_keeps_32_bits_when_the_caller_enables_64():
             lambda: trainer.train(trainer.init(KEY, trainer.hyper), trainer.hyper)[0]
         )
     assert {leaf.dtype.itemsize for leaf in jax.tree.leaves(state)} == {1, 4}
+
+
+@pytest.mark.parametrize("reward, steps", [(0.1, 1_000_000), (0.7, 3000)])
+def test_the_return_of_a_long_episode_gathers_no_rounding(reward, steps):
+    class Long(probes.Constant):
+        def step(key, state, action, params):
+            return state, reward, False
+
+    trainer = jaxdqn.make_trainer(env=Long, env_param={"max_steps": steps}, **RAW)
+    params = jnp.zeros(trainer.problem.network.size)
+    score = jax.jit(
+        lambda: sums.mean(episodes.returns(trainer.problem, params, KEY, 7, trainer.hyper))
+    )()
+    assert score == np.float32(float(np.float32(reward)) * steps)
+
+
+def test_a_run_records_when_and_why_it_diverged():
+    trainer = jaxdqn.make_trainer(shaping="bonus", **TINY)
+
+    def record(**changes):
+        noted = trained(trainer, hyper=trainer.hyper._replace(**changes)).record
+        return int(noted.diverged_at), CAUSES[noted.diverged_why]
+
+    # The first evaluation falls within the warm-up.
+    assert record(lr=np.float32(1e25)) == (1, "the TD loss overflowed")
+    assert record(coef=np.float32(np.inf))[1] == "a reward was NaN or infinite"

@@ -218,4 +218,4 @@ def test_every_gymnax_task_trains_or_is_refused_as_the_docs_say(name):
             jaxdqn.make_trainer(env=name, **small)
     else:
         state = trained(jaxdqn.make_trainer(env=name, buffer_size=128, **small))
-        assert state.learner.adam.count > 0 and not state.record.diverged
+        assert state.learner.adam.count > 0 and state.record.diverged_at < 0
