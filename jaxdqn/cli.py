@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from jaxdqn.errors import InputError, StorageError, flag, unknown
 from jaxdqn.settings.config import RUN_SETTINGS, SPECS, Config, spell
+from jaxdqn.settings.values import comma_list
 
 
 class Terminated(KeyboardInterrupt):
@@ -74,18 +75,18 @@ def config_from(arguments: argparse.Namespace) -> Config:
 def _env_params(words: list[str]) -> dict[str, list[str]]:
     """`gravity=1,2 force=3`; spaces may stand for `=` and `,`."""
     found: dict[str, list[str]] = {}
-    values = None
+    name, values = "", None
     for word in words:
-        name, equals, rest = word.partition("=")
+        key, equals, rest = word.partition("=")
         if equals or (
             word.isidentifier() and word.lower() not in ("true", "false") and values != []
         ):
-            values = found.setdefault(name, [])
+            name, values = key, found.setdefault(key, [])
         elif values is None:
             raise InputError(f"--env-param takes NAME=VALUE, not {word!r}.")
         else:
             rest = word
-        values += [value for value in rest.split(",") if value]
+        values += comma_list(f"env.{name}", rest)
     return found
 
 

@@ -1,7 +1,7 @@
 """From resolved settings to what the device needs: a Problem and its Hyper."""
 
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -140,9 +140,15 @@ def prepare(config: Config) -> tuple[Study, Builder]:
 
     def declared(env: str, objects: dict[str, Any]) -> dict[str, Any]:
         builder.objects = objects
+        return defaults(env)
+
+    @cache
+    def defaults(env: str) -> dict[str, Any]:
         task = builder.default_task(env)
         solved_at = None if task.solved_at is None else float(task.solved_at)
-        return {"signal": next(iter(task.signals), None), "solved_at": solved_at}
+        kinds = tasks.parameters(task.params)
+        params = {f"env.{name}": kind(getattr(task.params, name)) for name, kind in kinds.items()}
+        return params | {"signal": next(iter(task.signals), None), "solved_at": solved_at}
 
     study = resolve(config, declared)
     for settings in study.combinations:

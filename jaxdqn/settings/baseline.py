@@ -22,6 +22,13 @@ def choose_baseline(
     return {name: combinations[0].get(name) for name in axes if name.split(".")[0] != "env"}
 
 
+def why_unpaired(settings: Settings, baseline: dict[str, Any]) -> str:
+    """The verdict of a combination that has no baseline, and is not another's."""
+    if _matches(settings, baseline):
+        return "no verdict: it is a baseline, and nothing of its env and physics is paired with it"
+    return "no verdict: no baseline has its env, physics and other settings; see --baseline"
+
+
 def pair_with_baselines(
     combinations: Sequence[Settings], axes: Sequence[str], baseline: dict[str, Any]
 ) -> dict[int, int]:

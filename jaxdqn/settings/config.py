@@ -73,7 +73,7 @@ class Config:
     history: Axis[int] = _setting("task", v.whole(1, 256), 1,
         "observations stacked, newest first")
     solved_at: Axis[float] = _setting("task", v.number(), None,
-        "the return that counts as solved (default: the env's)", traced=True)
+        "the return that counts as solved (default: the env's, at its usual physics)", traced=True)
     scale_obs: Axis[bool] = _setting("task", v.switch, True,
         "scale observations to about ±1")
     reward_scale: Axis[float] = _setting("task", v.scale, "auto",
@@ -224,6 +224,34 @@ class Settings(dict[str, Any]):
             if self.get(name) is not None
         ]
         return " ".join(words) or self.env
+
+
+def differing(combinations: Sequence[Settings]) -> list[str]:
+    """The settings that differ between `combinations`, among those on which they have an effect."""
+    return [
+        name
+        for name, spec in RUN_SETTINGS.items()
+        if len({c[name] for c in combinations} - ({None} if spec.needs else set())) > 1
+    ]
+
+
+def label_names(combinations: Sequence[Settings], axes: Sequence[str]) -> list[str]:
+    """The axes, then whatever follows them within an env, as the steps follow --num-envs."""
+    by_env: dict[str, list[Settings]] = {}
+    for c in combinations:
+        by_env.setdefault(c.env, []).append(c)
+    return list(dict.fromkeys([*axes, *(name for x in by_env.values() for name in differing(x))]))
+
+
+def env_defaults(combinations: Sequence[Settings], axes: Sequence[str]) -> list[str]:
+    """For each env, a sentence with the differing settings that its labels leave out."""
+    labelled = label_names(combinations, axes)
+    names = [name for name in differing(combinations) if name not in labelled]
+    sentences = []
+    for env in dict.fromkeys(c.env for c in combinations):
+        own = {k: c[k] for k in names for c in combinations if c.env == env and c[k] is not None}
+        sentences += [f"{env} has {Settings(own).label(names)}."] if own else []
+    return sentences
 
 
 def spell(value: Any) -> str:

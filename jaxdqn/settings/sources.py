@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxdqn.errors import InputError, flag, unknown
-from jaxdqn.settings import values
+from jaxdqn.settings import paths, values
 from jaxdqn.settings.config import CODE_SETTINGS, RUN_SETTINGS, SPECS, Config, kind_of
 
 PRESETS = Path(__file__).parent / "presets"
@@ -57,7 +57,7 @@ def merge(sources: list[Source]) -> Source:
     return merged
 
 
-def read_baseline(raw: Any) -> dict[str, Any]:
+def read_baseline(raw: Any, folder: Path = Path()) -> dict[str, Any]:
     """`lottery=1`, several such words, or a mapping, as checked settings."""
     if not isinstance(raw, Mapping):
         words = [str(word) for word in raw] if isinstance(raw, list | tuple) else str(raw).split()
@@ -71,6 +71,9 @@ def read_baseline(raw: Any) -> dict[str, Any]:
             baseline[name] = kind_of(name)(name, value)
         except InputError as error:
             raise InputError(f"In --baseline, which takes SETTING=VALUE: {error}") from None
+        if source := paths.file_of(baseline[name]):
+            beside = (folder / source).is_file()  # older config files count from the working folder
+            baseline[name] = paths.canonical(baseline[name], folder if beside else Path())
     return baseline
 
 
@@ -114,7 +117,7 @@ def _read(table: Mapping[str, Any], folder: Path, objects: dict[str, Any]) -> So
                 column = f"env.{parameter}"
                 source.axes[column] = values.axis(column, values.parameter, given)
         elif name == "baseline":
-            source.options[name] = read_baseline(raw)
+            source.options[name] = read_baseline(raw, folder)
         elif name in RUN_SETTINGS:
             source.axes[name] = values.axis(name, kind_of(name), raw)
             if name in CODE_SETTINGS:
@@ -135,14 +138,11 @@ def _read_cases(raw: Any, folder: Path, objects: dict[str, Any]) -> list[Axes]:
 
 
 def _name(value: Any, folder: Path, objects: dict[str, Any]) -> str:
-    """The text that stands for a code setting: a path from the working folder, or a label."""
+    """The text that stands for a code setting: a file's one name, or a label."""
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if isinstance(value, str):
-        source, _ = values.split_reference(value)
-        if not source.endswith(".py"):
-            return value
-        return os.path.normpath(folder / source) + value.removeprefix(source)
+        return paths.canonical(value, folder)
     title = getattr(value, "__name__", type(value).__name__)
     label, copies = f"python:{title}", 1
     while objects.setdefault(label, value) is not value:

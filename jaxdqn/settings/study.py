@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,10 +12,9 @@ from typing import Any
 import tomli_w
 
 from jaxdqn.errors import InputError, flag
-from jaxdqn.settings import values
+from jaxdqn.settings import paths
 from jaxdqn.settings.baseline import choose_baseline
 from jaxdqn.settings.config import (
-    CODE_SETTINGS,
     MAX_COMBINATIONS,
     MAX_RUNS,
     RUN_SETTINGS,
@@ -26,8 +24,9 @@ from jaxdqn.settings.config import (
 )
 from jaxdqn.settings.schedule import Schedule, ceil_div
 from jaxdqn.settings.sources import Axes, Source, merge, names, read_sources
+from jaxdqn.settings.values import Spaced
 
-# (env, objects) -> the defaults that the task itself declares: `signal` and `solved_at`
+# (env, objects) -> the defaults that the task itself declares: `signal`, `solved_at`, `env.NAME`
 Declared = Callable[[str, dict[str, Any]], dict[str, Any]]
 
 BUFFER_STEPS = 250  # the default buffer holds at least this many steps of every environment
@@ -57,17 +56,18 @@ class Study:
         def table(axes: Axes) -> dict[str, Any]:
             result: dict[str, Any] = {}
             for name in filter(used.__contains__, axes):
-                items = axes[name]
-                if name in CODE_SETTINGS:
-                    items = [_seen_from(folder, item) for item in items]
+                # A range stays one, since whether it is rounded depends on the env.
+                spelt = (x.range if isinstance(x, Spaced) else x for x in axes[name])
+                items = [paths.seen_from(folder, x) for x in dict.fromkeys(spelt)]
                 into = result.setdefault("env_param", {}) if name.startswith("env.") else result
                 into[name.removeprefix("env.")] = items if len(items) > 1 else items[0]
             return result
 
         top = {"seeds": len(self.seeds), "first_seed": self.seeds.start}
         top |= table(self.source.axes | pinned)
+        baseline = self.source.options.get("baseline", {})
         extra = {
-            "baseline": self.source.options.get("baseline"),
+            "baseline": {name: paths.seen_from(folder, x) for name, x in baseline.items()},
             "case": [table(case) for case in self.source.cases],
         }
         return tomli_w.dumps(top | {key: value for key, value in extra.items() if value})
@@ -130,9 +130,16 @@ def _complete(given: dict[str, Any], declared: Declared, objects: dict[str, Any]
         s["evals"] = min(s.evals, Schedule.of(s).rounds)
     _check(s)
 
-    for name, value in declared(s.env, objects).items():
+    own = declared(s.env, objects)
+    for name in ("signal", "solved_at"):
         if s[name] is None:
-            s[name] = value
+            s[name] = own.get(name)
+    for name, value in given.items():
+        if isinstance(value, Spaced):
+            s[name] = float(round(value) if type(own.get(name)) is int else value)
+        if name.startswith("env.") and "solved_at" not in given:  # noqa: SIM102
+            if not math.isclose(s[name], own.get(name, s[name]), rel_tol=1e-7):  # as float32
+                s["solved_at"] = None  # the threshold belongs to the usual physics
     for name, spec in RUN_SETTINGS.items():
         if spec.needs and not spec.needs[1](s[spec.needs[0]]):
             s[name] = None
@@ -171,13 +178,3 @@ def _refuse_ignored(sources: list[Source], combinations: list[Settings]) -> None
         if spec.needs and strength(name) >= max(strength(spec.needs[0]), 0):  # noqa: SIM102
             if all(c[name] is None for c in combinations):
                 raise InputError(f"{flag(name)} has no effect without {spec.needs[2]}.")
-
-
-def _seen_from(folder: Path, value: str) -> str:
-    """A reference to a file, made relative to `folder` unless either path is absolute."""
-    source, _ = values.split_reference(value)
-    if not source.endswith(".py"):
-        return value
-    absolute = os.path.isabs(source) or folder.is_absolute()
-    path = os.path.abspath(source) if absolute else os.path.relpath(source, folder)
-    return Path(path).as_posix() + value.removeprefix(source)

@@ -15,8 +15,22 @@ MAX_RANGE = 100_000
 MAX_WIDTH, MAX_LAYERS = 16_384, 32
 
 
+class Spaced(float):
+    """One value of a range. It is rounded where a whole number is needed."""
+
+    range: str
+
+
 def _refuse(name: str, wanted: str, raw: Any) -> InputError:
     return InputError(f"{flag(name)} must be {wanted}, not {raw!r}.")
+
+
+def _refuse_number(name: str, wanted: str, raw: Any) -> InputError:
+    error = _refuse(name, wanted, raw)
+    if isinstance(raw, str) and re.search(r"\d,\d", raw):
+        hint = "Write a point for a decimal comma, and give several values one by one."
+        return InputError(f"{error} {hint}")
+    return error
 
 
 def _as_float(raw: Any) -> float:
@@ -35,7 +49,7 @@ def number(low: float = -1e30, high: float = 1e30, *, above: bool = False) -> Ki
     def read(name: str, raw: Any) -> float:
         value = _as_float(raw)
         if not low <= value <= high or (above and value == low):
-            raise _refuse(name, wanted, raw)
+            raise _refuse_number(name, wanted, raw)
         return value
 
     return read
@@ -45,9 +59,9 @@ def whole(low: int, high: int) -> Kind:
     """A whole number from `low` to `high`; 1e5 and 100_000 count."""
 
     def read(name: str, raw: Any) -> int:
-        value = _as_float(raw)
+        value = float(round(raw)) if isinstance(raw, Spaced) else _as_float(raw)
         if not (low <= value <= high and value.is_integer()):
-            raise _refuse(name, f"a whole number from {low:,} to {high:,}", raw)
+            raise _refuse_number(name, f"a whole number from {low:,} to {high:,}", raw)
         return int(value)
 
     return read
@@ -116,7 +130,20 @@ def scale(name: str, raw: Any) -> float | str:
 
 def parameter(name: str, raw: Any) -> float | bool:
     """A parameter of an env. Whether it must be whole is known only once the env is loaded."""
-    return switch(name, raw) if str(raw).lower() in ("true", "false") else number()(name, raw)
+    if str(raw).lower() in ("true", "false"):
+        return switch(name, raw)
+    value = number()(name, raw)
+    return raw if isinstance(raw, Spaced) else value
+
+
+def comma_list(name: str, raw: str) -> list[str]:
+    """`0,10,30` as its values. No list has `001` or `-0` in it, so those are refused."""
+    if re.search(r"\d,0\d|(?<![eE])-0,\d", raw):
+        raise InputError(
+            f"{flag(name)}={raw} seems to have a decimal comma or a thousands separator, but a "
+            "comma separates values; write numbers as 0.001 and 1000."
+        )
+    return [value for value in raw.split(",") if value]
 
 
 def share(name: str, raw: Any) -> tuple[int, int]:
@@ -136,11 +163,13 @@ def _expand(name: str, raw: Any) -> list[Any]:
     ends = all(math.isfinite(end) and (spacing == "lin" or end > 0) for end in (first, last))
     if not (ends and 2 <= count <= MAX_RANGE and count.is_integer()):
         wanted = f"lin:FIRST:LAST:COUNT, or log: with ends above 0, of 2 to {MAX_RANGE:,} values"
-        raise _refuse(name, wanted, raw)
-    shares = [i / (count - 1) for i in range(int(count))]
-    if spacing == "log":
-        return [float(f"{first * (last / first) ** s:.6g}") for s in shares]
-    return [float(f"{first * (1 - s) + last * s:.6g}") for s in shares]
+        raise _refuse_number(name, wanted, raw)
+    spaced = []
+    for s in (i / (count - 1) for i in range(int(count))):
+        exact = first * (last / first) ** s if spacing == "log" else first * (1 - s) + last * s
+        spaced.append(Spaced(f"{exact:.6g}"))
+        spaced[-1].range = raw
+    return spaced
 
 
 def axis(name: str, kind: Kind, raw: Any) -> list[Any]:

@@ -1,12 +1,15 @@
 """manifest.json: which study a folder holds, and how that study may grow."""
 
 import json
+import os
+import tomllib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from jaxdqn.errors import InputError, flag
-from jaxdqn.settings.config import MAX_RUNS, RUN_SETTINGS, Settings, spell
+from jaxdqn.settings import paths
+from jaxdqn.settings.config import CODE_SETTINGS, MAX_RUNS, RUN_SETTINGS, Settings, spell
 from jaxdqn.store import files
 
 FORMAT = 1
@@ -64,11 +67,33 @@ class Manifest:
                 raise ValueError("its lists disagree")
             if not all(c in known and 0 < count <= MAX_RUNS for c, _, count in manifest.blocks):
                 raise ValueError("it lists impossible runs")
+            return manifest._located(folder)
         except InputError:
             raise
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is damaged ({type(error).__name__}: {error}).") from None
-        return manifest
+
+    def _located(self, folder: Path) -> "Manifest":
+        """With the user's files named as this process would name them."""
+        stored = {c[name] for c in self.combinations for name in CODE_SETTINGS}
+        now = {name: locate(name, folder) for name in stored if paths.file_of(name)}
+        if all(old == new for old, new in now.items()):
+            return self
+
+        def renamed(settings: dict[str, Any]) -> dict[str, Any]:
+            return {name: now.get(value, value) for name, value in settings.items()}
+
+        def key(old: str) -> str:
+            name, _, variant = old.partition(" | ")
+            env = next((env for env in now if variant.startswith(f"{env} ")), "")
+            return code_key(now.get(name, name), now.get(env, env) + variant.removeprefix(env))
+
+        return replace(
+            self,
+            combinations=[Settings(renamed(c)) for c in self.combinations],
+            baseline=renamed(self.baseline),
+            code={key(old): hashes for old, hashes in self.code.items()},
+        )
 
     def grown_to(self, new: "Manifest", folder: Path) -> "Manifest":
         """`new`, with the runs already here keeping their numbers. It must contain them all."""
@@ -77,9 +102,15 @@ class Manifest:
             return InputError(f"{folder} holds a different study: {difference}. Use another --out.")
 
         place = {c.identity: i for i, c in enumerate(new.combinations)}
+        order = []
         for old in self.combinations:
+            # Before 0.3.0 changed physics kept the task's threshold, which training never reads.
+            if old.env_params and old.identity not in place:
+                unjudged = Settings(old | {"solved_at": None})
+                old = unjudged if unjudged.identity in place else old
             if old.identity not in place:
                 raise refuse(_difference(old, new.combinations))
+            order.append(place.pop(old.identity))
         if changed := changed_code(self.code, new.code):
             raise refuse(f"the code of {changed} has changed")
 
@@ -91,7 +122,7 @@ class Manifest:
                 f"{first} to {first + count - 1}"
             )
 
-        order = [place.pop(c.identity) for c in self.combinations] + list(place.values())
+        order += place.values()
         before_and_after = [(first, low - first), (high, first + count - high)]
         more = [
             [c, *seeds]
@@ -106,6 +137,28 @@ class Manifest:
             blocks=self.blocks + more,
             timing=self.timing,
         )
+
+
+def locate(reference: Any, folder: Path) -> Any:
+    """A reference stored in `folder`, as it is named from the working folder.
+
+    If its file is not here, the sweep ran elsewhere, and repeat.toml tells where the file is.
+    """
+    source = paths.file_of(reference)
+    if not source or Path(source).is_file():
+        return paths.canonical(reference)
+    try:
+        config = tomllib.loads((folder / "repeat.toml").read_text(encoding="utf-8-sig"))
+        given = [t.get(name) for t in (config, *config.get("case", ())) for name in CODE_SETTINGS]
+    except (OSError, ValueError, TypeError, AttributeError):
+        return reference
+    named = {paths.file_of(x) for axis in given for x in (axis if type(axis) is list else [axis])}
+    tail = tuple(part for part in Path(source).parts if part != "..")
+    for file in sorted(named - {""}, key=lambda file: (len(file), file)):
+        path = Path(os.path.normpath(folder.resolve() / file))
+        if path.parts[-len(tail) :] == tail and path.is_file():
+            return paths.canonical(str(path) + reference.removeprefix(source))
+    return reference
 
 
 def code_key(name: str, *variant: Any) -> str:
@@ -126,6 +179,8 @@ def _difference(old: Settings, combinations: list[Settings]) -> str:
     """How `old` differs from the nearest of `combinations`."""
     nearest = min(combinations, key=lambda c: len(c.identity ^ old.identity))
     names = [name for name in old | nearest if old.get(name) != nearest.get(name)]
+    if not names:
+        return "two of its combinations are now one, such as two spellings of a file"
     applying = [name for name in names if None not in (old.get(name), nearest.get(name))]
     names = ["env"] if "env" in names else applying or names
 

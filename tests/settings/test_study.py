@@ -3,7 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jaxdqn import Config, InputError
+from jaxdqn import Config, InputError, cli
+from jaxdqn.host.builder import prepare
 from jaxdqn.settings.baseline import pair_with_baselines
 from jaxdqn.settings.schedule import Schedule
 from jaxdqn.settings.study import resolve
@@ -51,6 +52,47 @@ def test_ranges_and_arrays_are_axes():
     assert labels(env="pendulum", n_step=np.arange(1, 3)) == ["n_step=1", "n_step=2"]
 
 
+def test_a_range_of_whole_numbers_is_rounded_also_in_the_stored_config(tmp_path):
+    config = Config(
+        env="mountain_car", steps="log:1e4:1e6:4", env_param={"max_steps": "log:20:200:3"}
+    )
+    found, _ = prepare(config)
+    assert {c.steps for c in found.combinations} == {10_000, 46_416, 215_443, 1_000_000}
+    assert {c["env.max_steps"] for c in found.combinations} == {20, 63, 200}
+    (tmp_path / "repeat.toml").write_text(found.to_toml(tmp_path))
+    again, _ = prepare(Config(config=tmp_path / "repeat.toml"))
+    assert {c.identity for c in again.combinations} == {c.identity for c in found.combinations}
+
+
+def test_changed_physics_have_no_threshold_unless_one_is_given():
+    def thresholds(**settings):
+        return [c.solved_at for c in prepare(Config(**settings))[0].combinations]
+
+    physics = {"env": "mountain_car", "env_param": {"force": [0.001, 0.0005]}}
+    assert thresholds(**physics) == [-110, None]
+    assert thresholds(**physics, solved_at=-150) == [-150, -150]
+    tuned = Config(env="CartPole-v1", env_param={"length": [0.5, 1]})
+    found = resolve(tuned, lambda *_: {"env.length": 0.5}).combinations
+    assert [c.solved_at for c in found] == [475, None]
+
+
+def env_params(words):
+    parser = cli.Parser("sweep", "", "")
+    parser.add_settings(["env_param"])
+    return cli.config_from(parser.read(["--env-param", *words.split()])).env_param
+
+
+@pytest.mark.parametrize("words", ["a=0,001", "a 0,05", "a=-0,5", "a=1,000", "a=lin:0,01:1:3"])
+def test_a_decimal_comma_is_named(words):
+    with pytest.raises(InputError, match="--env-param a=.* decimal comma"):
+        env_params(words)
+
+
+@pytest.mark.parametrize("values", ["0,10,30", "0.2,1", "1,0", "1,0.5", "1e-05,0,-1"])
+def test_a_list_is_not_taken_for_a_decimal_comma(values):
+    assert env_params(f"a={values}") == {"a": values.split(",")}
+
+
 def test_default_steps_and_buffer_follow_the_environments():
     few, many = study(env="mountain_car", num_envs=[16, 4096]).combinations
     assert Schedule.of(many).rounds == Schedule.of(few).rounds
@@ -61,6 +103,8 @@ def test_default_steps_and_buffer_follow_the_environments():
     "settings, message",
     [
         ({"lr": 0}, "--lr must be a number above 0"),
+        ({"lr": "0,001"}, "decimal comma"),
+        ({"lr": "log:0,1:1:3"}, "decimal comma"),
         ({"lr": "nan"}, "--lr"),
         ({"lr": True}, "--lr"),
         ({"lr": []}, "--lr was given an empty list"),
@@ -126,10 +170,12 @@ def test_a_bad_config_file_is_explained(tmp_path, content, message):
         {"preset": "pendulum-article", "baseline": "lottery=0", "first_seed": 3},
         {"env": ["mountain_car", "pendulum"], "num_envs": [16, 64], "polyak": [0, 0.1]},
         {"env": "mine.py:Task", "env_param": {"mass": [1, 2]}, "shaping": "sub/my.py:f"},
+        {"env": "pendulum", "shaping": ["none", "my.py:f"], "baseline": "./my.py:f"},
     ],
 )
 def test_the_stored_config_repeats_the_study(tmp_path, monkeypatch, settings):
     monkeypatch.chdir(tmp_path)
+    Path("my.py").touch()
     first, folder = study(**settings), Path("runs/a")
     folder.mkdir(parents=True)
     (folder / "repeat.toml").write_text(first.to_toml(folder))

@@ -3,14 +3,18 @@
 import errno
 import json
 import os
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import jaxdqn
 from jaxdqn import InputError
 from jaxdqn.host import runner
+from jaxdqn.settings.config import Settings
+from jaxdqn.settings.study import resolve
 from jaxdqn.store import checkpoints, files, folder, parts
-from jaxdqn.store.manifest import Manifest
+from jaxdqn.store.manifest import Manifest, code_key
 from tests.helpers import assert_same_runs, sweep
 
 STUDY = {"shaping": ["none", "bonus"], "coef": [10, 1000], "seeds": 5}
@@ -98,6 +102,51 @@ def test_a_different_study_is_refused_with_the_difference(study_copy, change, me
     with pytest.raises(InputError, match=message):
         sweep(study_copy, **STUDY | change)
     assert before == {path: path.read_bytes() for path in study_copy.glob("*.*")}
+
+
+def described(hashed="same", **settings):
+    """The manifest of a study of one combination, whose env is not loaded."""
+    (c,) = resolve(jaxdqn.Config(**settings), lambda *_: {}).combinations
+    code = {code_key(c.env, c.env, "default"): {"jax": "1", "computation": hashed}}
+    return Manifest("", [c], [{}], [], {}, [[0, 0, 2]], code, {}, "")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs symbolic links")
+@pytest.mark.parametrize("stored_as", ["task.py", "{}/task.py", "link.py", "../{.name}/task.py"])
+def test_a_file_is_one_task_however_its_path_is_spelt(tmp_path, monkeypatch, stored_as):
+    monkeypatch.chdir(tmp_path)
+    out, stored_as = tmp_path / "runs" / "out", stored_as.format(tmp_path)
+    out.mkdir(parents=True)
+    for name in ("task.py", "other.py"):
+        Path(name).touch()
+    Path("link.py").symlink_to("task.py")
+    Path("deep").symlink_to(out)
+    old = described(env="task.py")  # then spelt as it was typed, as before 0.3.0
+    code = {code_key(stored_as, stored_as, "default"): next(iter(old.code.values()))}
+    spelt = Settings(old.combinations[0] | {"env": stored_as})
+    replace(old, combinations=[spelt], code=code).write(out)
+    (out / "repeat.toml").write_text(f'env = "{os.path.abspath(stored_as)}"')
+
+    def accepted(**settings):
+        old, grown = folder.merged(out, described(**settings))
+        assert old.combinations[0].task_label == grown.combinations[0].task_label
+        with pytest.raises(InputError, match="code of .* has changed"):
+            folder.merged(out, described("edited", **settings))
+        return grown.blocks == old.blocks
+
+    for name in ("./task.py", tmp_path / "task.py", "link.py", "deep/../../task.py"):
+        assert accepted(env=name)
+    with pytest.raises(InputError, match="different study"):
+        accepted(env="other.py")
+    monkeypatch.chdir(out)
+    assert accepted(config="repeat.toml")
+
+
+def test_a_folder_with_the_old_threshold_on_changed_physics_resumes(tmp_path):
+    physics = {"env": "mountain_car", "env_param": {"force": 0.0005}}
+    described(**physics, solved_at=-110).write(tmp_path)
+    old, grown = folder.merged(tmp_path, described(**physics))
+    assert grown.blocks == old.blocks and grown.combinations[0].solved_at is None
 
 
 def test_someone_elses_files_are_not_overwritten(tmp_path):
