@@ -18,8 +18,8 @@ import jaxdqn
 from benchmarks.common import OUT, Row, show
 from jaxdqn import plots
 from jaxdqn.host import stats
+from jaxdqn.host.measures import Combination
 from jaxdqn.host.playback import Player
-from jaxdqn.host.results import Combination
 from jaxdqn.views import animation, style
 from jaxdqn.views.verdicts import with_interval
 
@@ -33,17 +33,17 @@ def tenths(c: Combination) -> np.ndarray:
 
 
 COMMON: dict[str, Measure] = {
-    "curve mean": lambda c: c.counted["auc"],
+    "curve mean": lambda c: c.measured["auc"],
     "first fifth": lambda c: tenths(c)[:, :2].mean(axis=1),
     "last tenth": lambda c: tenths(c)[:, -1],
-    "kept return": lambda c: c.counted["kept_return"],
+    "kept return": lambda c: c.measured["kept_return"],
 }
 PENDULUM = {name: COMMON[name] for name in ("curve mean", "last tenth", "kept return")} | {
     "best tenth": lambda c: tenths(c).max(axis=1),
     "fall from best to last tenth": lambda c: tenths(c).max(axis=1) - tenths(c)[:, -1],
-    "episodes to 1,000": lambda c: c.counted["steps_to_solve"] / EPISODE,
+    "episodes to 1,000": lambda c: np.fmin(c.measured["steps_to_solve"], c.steps[-1]) / EPISODE,
     "high score by 10,000 episodes": lambda c: c.curves[:, c.steps <= 10_000 * EPISODE, 0].max(1),
-    "final return": lambda c: c.counted["final_return"],
+    "final return": lambda c: c.measured["final_return"],
 }
 
 
@@ -52,12 +52,19 @@ def study(name: str, measures: dict[str, Measure], **settings: Any) -> jaxdqn.Re
     results = jaxdqn.run(out=Path("runs") / name, **settings)
     cases, levels = results.combinations, []
     for title, measure in measures.items():
-        cells = {c.label: with_interval(*stats.iqm_interval(measure(c)[None])[:, 0]) for c in cases}
+        sound = {c.label: measure(c)[None, ~c.diverged] for c in cases}
+        cells = {name: with_interval(*stats.iqm_interval(x)[:, 0]) for name, x in sound.items()}
         levels.append({"IQM": title} | cells)
-    show(name, levels + [{"IQM": "solved"} | {c.label: c.counts["solved"] for c in cases}])
+    for count in ("solved", "diverged"):
+        levels.append({"IQM": count} | {c.label: c.counts[count] for c in cases})
+    show(name, levels)
 
     pairs = [(b, a) for i, a in enumerate(cases) for b in cases[i + 1 :]]
-    tests = [(title, b, a, f(b) - f(a)) for title, f in measures.items() for b, a in pairs]
+    tests = [
+        (title, b, a, np.where(a.diverged | b.diverged, np.nan, f(b) - f(a)))
+        for title, f in measures.items()
+        for b, a in pairs
+    ]
     rows: dict[str, Row] = {title: {"difference": title} for title in measures}
     for (title, b, a, _), test in zip(tests, stats.judge([t[-1] for t in tests]), strict=True):
         text = with_interval(test["difference"], test["low"], test["high"], "+")
@@ -72,7 +79,7 @@ def draw(path: Path, plot: Callable[..., Any], *args: Any) -> None:
 
 def typical_run(c: Combination) -> int:
     """The seed with the median curve, so that no picture is a lucky pick."""
-    return int(c.runs[np.argsort(c.counted["auc"])[len(c.runs) // 2]])
+    return int(c.runs[np.argsort(c.measured["auc"])[(~c.diverged).sum() // 2]])
 
 
 def mountain_car(out: Path) -> None:

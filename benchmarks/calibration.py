@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxdqn.host import stats
+from jaxdqn.host import measures, stats
 
 SEEDS, COMBINATIONS = 16, 20
 SHAPES = ("normal", "skewed", "failures")
@@ -32,7 +32,20 @@ def false_verdicts(shape: str, trials: int) -> float:
     return wrong / trials
 
 
+def called_rising(shape: str, trials: int, rise: float = 0, until: float = 1) -> float:
+    """The share of combinations called still rising, with noise that lasts between evaluations.
+
+    Their curves gain `rise` standard deviations of normal noise, evenly up to `until` of the run.
+    """
+    time = np.linspace(0, 1, 41)[1:]
+    noise = draw(shape, trials, SEEDS, len(time) + 1)
+    curves = (noise[..., 1:] + noise[..., :-1]) / np.sqrt(2) + rise * np.minimum(time / until, 1)
+    return float(np.mean([measures.still_rising(runs, time) for runs in curves]))
+
+
 if __name__ == "__main__":
     for name in SHAPES:
         covered, wrong = coverage(name, 20_000), false_verdicts(name, 4000)
         print(f"{name:9} coverage {covered:.1%}  sweeps with a false verdict {wrong:.1%}")
+        flat, plateau, rising = (called_rising(name, 4000, *x) for x in [(), (10, 0.7), (10, 1)])
+        print(f"{'':9} called rising: flat {flat:.1%}  plateau {plateau:.1%}  rising {rising:.1%}")

@@ -2,20 +2,20 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxdqn.errors import InputError
-from jaxdqn.host import stats
+from jaxdqn.host import measures, stats
+from jaxdqn.host.measures import Combination
 from jaxdqn.host.policy import Policy, Stored
-from jaxdqn.settings.baseline import choose_baseline, pair_with_baselines
-from jaxdqn.settings.config import CODE_SETTINGS, Settings
-from jaxdqn.settings.measures import CURVE_COLUMNS, JUDGED, MEASURES
+from jaxdqn.settings.baseline import choose_baseline, pair_with_baselines, why_unpaired
+from jaxdqn.settings.config import CODE_SETTINGS, Settings, label_names
+from jaxdqn.settings.measures import CAUSES, CURVE_COLUMNS, JUDGED, MEASURES
 from jaxdqn.settings.schedule import Schedule
 from jaxdqn.settings.sources import read_baseline
 from jaxdqn.settings.values import is_reference
@@ -26,31 +26,11 @@ from jaxdqn.store.manifest import Manifest, changed_code
 if TYPE_CHECKING:
     from jaxdqn.host.builder import Builder
 
-COMPARISON = ("combination", "label", "baseline", "measure", "seeds", "solved", "diverged")
-
-
-class Combination(NamedTuple):
-    """The finished runs of one combination, by seed."""
-
-    number: int
-    label: str
-    settings: Settings
-    runs: np.ndarray  # [seeds]
-    seeds: np.ndarray
-    diverged: np.ndarray
-    steps: np.ndarray  # [evals]
-    curves: np.ndarray  # [seeds, evals, CURVE_COLUMNS]
-    measured: dict[str, np.ndarray]  # NaN where a run diverged, or never solved the task
-    counted: dict[str, np.ndarray]  # what statistics use, with those runs counting against it
-
-    @property
-    def counts(self) -> dict[str, Any]:
-        solved = int(np.isfinite(self.measured["steps_to_solve"]).sum())
-        return {
-            "seeds": len(self.seeds),
-            "solved": None if self.settings.solved_at is None else solved,
-            "diverged": int(self.diverged.sum()),
-        }
+COMPARISON = (
+    *("combination", "label", "baseline", "measure", "seeds", "solved", "diverged"),
+    *(*stats.Paired._fields, "p_holm", "verdict", "auc_steps", "note"),
+)
+DIVERGENCE = ("diverged_at", "diverged_why")
 
 
 def curve_table(runs: Any, steps: Any, curves: np.ndarray) -> Table:
@@ -95,7 +75,7 @@ class Results:
         """A row for each finished run, as in runs.csv."""
         combinations = self.combinations
         if not combinations:
-            return as_table([], ["run", "seed", "status", *MEASURES])
+            return as_table([], ["run", "seed", "status", *MEASURES, *DIVERGENCE])
 
         def joined(columns: Any) -> np.ndarray:
             return np.concatenate(list(columns))
@@ -107,6 +87,7 @@ class Results:
         table |= {name: np.repeat(column, sizes) for name, column in settings.items()}
         table["status"] = np.where(joined(c.diverged for c in combinations), "diverged", "ok")
         table |= {name: joined(c.measured[name] for c in combinations) for name in MEASURES}
+        table |= {name: joined(getattr(c, name) for c in combinations) for name in DIVERGENCE}
         order = np.argsort(table["run"])
         return {name: column[order] for name, column in table.items()}
 
@@ -133,18 +114,24 @@ class Results:
         if baseline is not None:
             marks = choose_baseline(manifest.combinations, manifest.axes, read_baseline(baseline))
         present = {c.number: c for c in self.combinations}
-        for i, j in pair_with_baselines(manifest.combinations, manifest.axes, marks).items():
-            if i in present and j in present:
-                c, base = present[i], present[j]
-                _, own, other = np.intersect1d(c.seeds, base.seeds, return_indices=True)
-                nothing = c.diverged[own].all() and base.diverged[other].all()
-                for measure in JUDGED:
-                    difference = c.counted[measure][own] - base.counted[measure][other]
-                    differences.append(difference * np.nan if nothing else difference)
-                    row = {"combination": i, "label": c.label, "baseline": base.label}
-                    rows.append(row | {"measure": measure} | c.counts | {"seeds": len(own)})
-        judged = [row | test for row, test in zip(rows, stats.judge(differences), strict=True)]
-        return as_table(judged, [*COMPARISON, *stats.Paired._fields, "p_holm", "verdict"])
+        pairs = pair_with_baselines(manifest.combinations, manifest.axes, marks)
+        bases = set(pairs.values()) if len(manifest.combinations) > 1 else {0}
+        for c in (c for c in self.combinations if c.number not in bases):
+            base = present.get(pairs.get(c.number, -1))
+            row = {"combination": c.number, "label": c.label, "baseline": "", "note": ""}
+            row |= c.counts
+            if base is not None:
+                row["baseline"] = base.label
+            elif c.number in pairs:
+                row["verdict"] = "no verdict: its baseline has no finished run"
+            else:
+                row["verdict"] = why_unpaired(c.settings, marks)
+            for measure in JUDGED:
+                readings, columns = measures.contrast(c, base, measure)
+                differences.append(readings)
+                rows.append(row | {"measure": measure} | columns)
+        judged = [test | row for row, test in zip(rows, stats.judge(differences), strict=True)]
+        return as_table(judged, COMPARISON)
 
     def policy(self, run: int, network: str | int = "kept") -> Policy:
         """A run's `kept` or `final` network, or a snapshot by its number from 0."""
@@ -202,7 +189,10 @@ class Results:
         ]
         by_size: dict[int, list[Any]] = defaultdict(list)
         for row, c in zip(rows, self.combinations, strict=True):
-            by_size[len(c.seeds)] += [(row, name, c.counted[name]) for name in MEASURES]
+            sound = c.returns[~c.diverged]
+            row |= {"scored": len(sound), "auc_steps": c.auc_steps}
+            row["still_rising"] = measures.still_rising(sound, c.steps)
+            by_size[len(sound)] += [(row, name, c.counted(name)) for name in MEASURES]
         for cells in by_size.values():
             intervals = stats.iqm_interval(np.array([samples for *_, samples in cells]))
             for (row, name, _), (iqm, low, high) in zip(cells, intervals.T.tolist(), strict=True):
@@ -216,38 +206,55 @@ class Results:
         for path in sorted({path for path, _ in self._index.values()}):
             with parts.reading(path) as part:
                 columns = [part[name] for name in ("run", "diverged", "test_returns", "curve")]
+                unknown = np.full(len(columns[0]), -1)  # as in parts from before 0.3.0
+                columns += [part[name] if name in part.files else unknown for name in DIVERGENCE]
             for row in zip(*columns, strict=True):
                 combination, seed = self._planned[row[0]]
                 members[combination][seed] = row
-        found = [self._measure(number, members[number]) for number in sorted(members)]
-        for env in {c.settings.env for c in found}:
-            _count_failures([c for c in found if c.settings.env == env])
-        return found
+        schedules = defaultdict(set)
+        for settings in self.manifest.combinations:
+            schedules[settings.task_label].add(Schedule.of(settings))
+        common = {
+            task: measures.common_steps(sorted(map(_eval_steps, own), key=tuple))
+            for task, own in schedules.items()
+        }
+        return [self._measure(number, members[number], common) for number in sorted(members)]
 
-    def _measure(self, number: int, by_seed: dict[int, Any]) -> Combination:
+    @cached_property
+    def label_names(self) -> list[str]:
+        return label_names(self.manifest.combinations, self.manifest.axes)
+
+    def _measure(
+        self, number: int, by_seed: dict[int, Any], common: dict[str, np.ndarray]
+    ) -> Combination:
         settings, seeds = self.manifest.combinations[number], sorted(by_seed)
-        runs, diverged, tests, curves = map(np.array, zip(*map(by_seed.get, seeds), strict=True))
-        steps, returns = np.array(Schedule.of(settings).eval_steps), curves[..., 0].astype(float)
+        columns = map(np.array, zip(*map(by_seed.get, seeds), strict=True))
+        runs, diverged, tests, curves, when, why = columns
+        steps, at = _eval_steps(Schedule.of(settings)), common[settings.task_label]
+        curves[(when[:, None] >= 0) & (when[:, None] <= np.arange(len(steps))), 0] = np.nan
+        returns = np.where(diverged[:, None], np.nan, curves[..., 0].astype(float))
         solved = returns >= (np.nan if settings.solved_at is None else settings.solved_at)
         measured = {
             "final_return": tests[:, 1].astype(float),
             "kept_return": tests[:, 0].astype(float),
-            "auc": returns.mean(axis=1),
+            "auc": measures.auc(returns, steps, at)[0],
             "steps_to_solve": np.where(solved.any(axis=1), steps[solved.argmax(axis=1)], np.nan),
         }
-        measured = {name: np.where(diverged, np.nan, x) for name, x in measured.items()}
-        label = settings.label(self.manifest.axes)
         return Combination(
-            number, label, settings, runs, np.array(seeds), diverged, steps, curves, measured, {}
+            number=number,
+            label=settings.label(self.label_names),
+            settings=settings,
+            runs=runs,
+            seeds=np.array(seeds),
+            diverged=diverged,
+            diverged_at=np.where(when < 0, np.nan, steps[when.clip(0, len(steps) - 1)]),
+            diverged_why=np.array([dict(enumerate(CAUSES)).get(i) for i in why], object),
+            steps=steps,
+            curves=curves,
+            auc_steps=int(at[-1]) if len(at) else None,
+            measured={name: np.where(diverged, np.nan, x) for name, x in measured.items()},
         )
 
 
-def _count_failures(combinations: Sequence[Combination]) -> None:
-    """An unsolved run counts as all its steps, and a diverged one as the task's worst value."""
-    for name in MEASURES:
-        values = np.concatenate([c.measured[name] for c in combinations])
-        worst = np.nan if np.isnan(values).all() else np.nanmin(values)
-        for c in combinations:
-            if name == "steps_to_solve":
-                worst = np.nan if c.settings.solved_at is None else c.steps[-1]
-            c.counted[name] = np.where(np.isnan(c.measured[name]), worst, c.measured[name])
+def _eval_steps(schedule: Schedule) -> np.ndarray:
+    return np.array(schedule.eval_steps)

@@ -11,7 +11,8 @@ MIN_SEEDS = 5
 BETTER, WORSE = "better", "worse"
 UNCLEAR = "not distinguishable with these seeds"
 TOO_FEW = f"no verdict below {MIN_SEEDS} seeds"
-NO_DATA = "no verdict: every run diverged"
+NO_DATA = "no verdict: a run diverged"
+NO_STEPS = "no verdict: one ends before the other is first evaluated; raise --evals"
 
 
 def _middle(n: int) -> slice:
@@ -31,7 +32,8 @@ def iqm_interval(samples: np.ndarray) -> np.ndarray:
     """
     rows, n = samples.shape
     result = np.full((3, rows), np.nan)
-    result[0] = iqm(samples)
+    if n:
+        result[0] = iqm(samples)
     if n < 2:
         return result
     ordered = np.sort(samples)
@@ -53,10 +55,10 @@ class Paired(NamedTuple):
     low: float  # its 95% t-interval, uncorrected
     high: float
     improved: float  # the share of seeds
-    p_value: float  # two-sided; NaN below MIN_SEEDS
+    p_value: float  # two-sided; NaN with too few seeds
 
 
-def paired(differences: np.ndarray) -> Paired:
+def paired(differences: np.ndarray, least: int = MIN_SEEDS) -> Paired:
     """The paired t-test of seed-by-seed differences."""
     from scipy.special import stdtr, stdtrit  # scipy.stats takes a second longer to import
 
@@ -69,9 +71,14 @@ def paired(differences: np.ndarray) -> Paired:
     error = float(differences.std(ddof=1)) / np.sqrt(n)
     margin = float(stdtrit(n - 1, 1 - ALPHA / 2) * error)
     p_value = float(2 * stdtr(n - 1, -abs(mean) / error) if error else mean == 0)
-    return Paired(
-        mean, mean - margin, mean + margin, improved, p_value if n >= MIN_SEEDS else np.nan
-    )
+    return Paired(mean, mean - margin, mean + margin, improved, p_value if n >= least else np.nan)
+
+
+def _agreed(readings: np.ndarray) -> Paired:
+    """The test of the first reading, with the p-value of the least convincing one."""
+    first, *others = map(paired, np.atleast_2d(readings))
+    p_values = [t.p_value if t.difference * first.difference > 0 else 1.0 for t in others]
+    return first._replace(p_value=float(np.max([first.p_value, *p_values])))
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:
@@ -84,14 +91,17 @@ def holm(p_values: np.ndarray) -> np.ndarray:
 
 
 def judge(differences: list[np.ndarray]) -> list[dict[str, float | str]]:
-    """A test and a verdict for each comparison, corrected over all of them. More is better."""
-    tests = [paired(d) for d in differences]
+    """A test and a verdict for each comparison, corrected over all of them. More is better.
+
+    A comparison is [seeds], or [readings, seeds] if a verdict must hold for each of several.
+    """
+    tests = [_agreed(d) for d in differences]
     rows: list[dict[str, float | str]] = []
     for d, test, p in zip(
         differences, tests, holm(np.array([t.p_value for t in tests])), strict=True
     ):
         if np.isnan(p):
-            verdict = TOO_FEW if len(d) < MIN_SEEDS else NO_DATA
+            verdict = TOO_FEW if d.shape[-1] < MIN_SEEDS else NO_DATA
         else:
             verdict = UNCLEAR if p >= ALPHA else BETTER if test.difference > 0 else WORSE
         rows.append(test._asdict() | {"p_holm": float(p), "verdict": verdict})

@@ -11,6 +11,7 @@ from jaxdqn.host.playback import Episode, Player
 from jaxdqn.host.user_code import blame
 from jaxdqn.settings.schedule import Schedule, snapshot_evals
 from jaxdqn.views import style
+from jaxdqn.views.verdicts import number
 
 SIDE = 260  # pixels
 MAX_FRAMES = 100
@@ -46,7 +47,7 @@ def _gif(player: Player, panels: Sequence[tuple[str, Episode]]) -> bytes:
             frame.paste(
                 _scene(player, episode, min(time, len(episode.actions) - 1)), (i * SIDE, 20)
             )
-            caption = f"{title}: return {episode.total:.0f}"
+            caption = f"{title}: return {number(episode.total)}"
             ImageDraw.Draw(frame).text((i * SIDE + 10, 3), caption, INK, FONT)
         frames.append(frame)
     data = io.BytesIO()

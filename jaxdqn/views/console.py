@@ -14,18 +14,14 @@ from rich.table import Table
 
 from jaxdqn.host import stats
 from jaxdqn.host.results import Results
-from jaxdqn.settings.config import spell
+from jaxdqn.settings.config import differing, env_defaults, label_names, spell
 from jaxdqn.settings.measures import JUDGED
 from jaxdqn.settings.study import Study
 from jaxdqn.views import verdicts
 
 MAX_ROWS = 24
 LINE_SECONDS = 5.0
-SHORT = {
-    stats.UNCLEAR: "not distinguishable",
-    stats.TOO_FEW: "no verdict",
-    stats.NO_DATA: "no verdict",
-}
+SHORT = {stats.UNCLEAR: "not distinguishable", stats.TOO_FEW: "no verdict"}
 
 
 class Screen:
@@ -53,18 +49,27 @@ class Screen:
             f"{len(combinations):,} × {len(seeds):,} = {len(combinations) * len(seeds):,} runs: "
             f"seeds {seeds[0]} to {seeds[-1]} of"
         )
+        names = label_names(combinations, study.axes)
         for settings in combinations[:MAX_ROWS]:
-            self.say(f"  {settings.label(study.axes)}")
+            self.say(f"  {settings.label(names)}")
         if len(combinations) > MAX_ROWS:
             self.say(f"  and {len(combinations) - MAX_ROWS:,} more")
         if marks := [f"{k}={spell(x)}" for k, x in study.baseline.items() if x is not None]:
             self.say("against the baseline " + " ".join(marks))
-        common = []
+        common, varied = [], {*names, *differing(combinations)}
         for name in combinations[0]:
             values = {c.get(name) for c in combinations} - {None}
-            if len(values) == 1 and name not in study.axes:
+            if len(values) == 1 and name not in varied:
                 common.append(f"{name}={spell(values.pop())}")
         self.console.print("with " + " ".join(common), width=100, style="dim")
+        for sentence in env_defaults(combinations, study.axes):
+            self.say(sentence)
+        widths = study.source.axes.get("hidden", [])
+        if len(widths) > 1 and all(map(str.isdigit, widths)):
+            self.say(
+                f"--hidden {' '.join(widths)} means {len(widths)} networks of one layer each. "
+                f"For one network of {len(widths)} layers, write --hidden {'x'.join(widths)}."
+            )
 
     def closing(self, results: Results) -> None:
         rows = verdicts.ranking(results)
@@ -73,7 +78,8 @@ class Screen:
         def cell(row: dict[str, Any], measure: str) -> str:
             if test := row["against"].get(measure):
                 verdict = SHORT.get(test["verdict"], test["verdict"])
-                return f"{row[measure]}\n{verdict}: {test['text']}"
+                verdict += f": {test['text']}" if test["text"] else ""
+                return "\n".join(filter(None, [row[measure], verdict, test["note"]]))
             return row[measure] + ("\nbaseline" if row["is_baseline"] else "")
 
         counted = "seeds" if all(row["solved"] is None for row in rows) else "solved"
@@ -83,8 +89,8 @@ class Screen:
         )
         if len(rows) > len(shown):
             self.say(f"{len(rows) - len(shown):,} more combinations are in summary.csv.")
-        self.say("Each cell: the IQM over seeds, then the paired difference, with 95% intervals.\n")
-        for sentence in verdicts.headline(rows):
+        self.say("Each cell: the IQM over seeds, then the paired difference, with 95% intervals.")
+        for sentence in (*verdicts.footnotes(results), "", *verdicts.headline(rows)):
             self.say(sentence)
         self.say(f"\nReport: {results.folder / 'report.html'}")
 

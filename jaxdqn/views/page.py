@@ -69,6 +69,7 @@ def write(results: Results) -> Path:
         manifest=manifest,
         envs=list(dict.fromkeys(c.env for c in manifest.combinations)),
         headline=verdicts.headline(rows),
+        footnotes=verdicts.footnotes(results),
         first=first,
         rows=rows,
         max_rows=MAX_ROWS,

@@ -10,7 +10,8 @@ from matplotlib.ticker import EngFormatter
 
 from jaxdqn.errors import InputError, unknown
 from jaxdqn.host import stats
-from jaxdqn.host.results import Combination, Results
+from jaxdqn.host.measures import Combination
+from jaxdqn.host.results import Results
 from jaxdqn.settings.baseline import pair_with_baselines
 from jaxdqn.settings.config import spell
 from jaxdqn.settings.measures import CURVE_COLUMNS, MEASURES
@@ -18,6 +19,7 @@ from jaxdqn.store import audits
 from jaxdqn.views import style
 from jaxdqn.views.audit_plots import regret
 from jaxdqn.views.run_plots import episode, evaluations, policy_map
+from jaxdqn.views.verdicts import number, place
 
 __all__ = [
     "curves",
@@ -44,8 +46,12 @@ TITLES = {
 
 
 def _ranked(results: Results, measure: str = "auc") -> list[Combination]:
-    order = np.argsort([-row[f"{measure}_iqm"] for row in results.summary_rows], kind="stable")
-    return [results.combinations[i] for i in order]
+    pairs = zip(results.summary_rows, results.combinations, strict=True)
+    return [c for _, c in sorted(pairs, key=lambda pair: place(pair[0], measure))]
+
+
+def _name(c: Combination) -> str:
+    return c.label + (f" ({c.diverged.sum()}/{len(c.seeds)} diverged)" if c.divergence else "")
 
 
 def _featured(results: Results) -> list[tuple[Combination, str, str]]:
@@ -63,23 +69,20 @@ def _draw_optimum(results: Results, line: Any) -> dict[str, Any]:
     """The optimal return, from the task or an audit in the folder, if the study has just one."""
     manifest = results.manifest
     audited = {row["env"]: row["optimal_return"] for row in audits.read(results.folder)}
-    known = {
+    known: set[Any] = {
         audited.get(c.task_label) if task["optimal_return"] is None else task["optimal_return"]
         for c, task in zip(manifest.combinations, manifest.tasks, strict=True)
     }
     if len(known) != 1 or None in known:
         return {}
     optimum = known.pop()
-    return {f"optimum {optimum:.1f}": line(optimum, color="#666666", linestyle=":", linewidth=1.2)}
+    drawn = line(optimum, color="#666666", linestyle=":", linewidth=1.2)
+    return {f"optimum {number(optimum)}": drawn}
 
 
-def _samples(c: Combination, column: str, worst: float) -> tuple[np.ndarray, np.ndarray]:
-    """Steps, and [points, seeds] of a column. A diverged run's return counts as `worst`."""
-    values = c.curves[..., CURVE_COLUMNS.index(column)].astype(float)
-    if column == "return":
-        values[c.diverged] = np.nan if c.diverged.all() else worst
-    else:
-        values = values[~c.diverged]
+def _samples(c: Combination, column: str) -> tuple[np.ndarray, np.ndarray]:
+    """Steps, and [points, seeds] of a column, from the runs that did not diverge."""
+    values = c.curves[~c.diverged, :, CURVE_COLUMNS.index(column)].astype(float)
     starts = np.arange(0, len(c.steps), -(-len(c.steps) // MAX_POINTS))
     known = np.isfinite(values)
     with np.errstate(invalid="ignore"):
@@ -105,21 +108,17 @@ def curves(results: Results, ax: Axes | None = None, column: str = "return") -> 
         raise unknown("column", column, CURVE_COLUMNS)
     ax, featured = style.axes(ax), _featured(results)
     entries: dict[str, Any] = {}
-    sound = [
-        c.curves[~c.diverged, :, 0].min() for c in results.combinations if not c.diverged.all()
-    ]
-    worst = min(sound, default=np.nan)
     if column == "return":
         shown = {c.number for c, *_ in featured}
-        rest = [_samples(c, column, worst) for c in results.combinations if c.number not in shown]
+        rest = [_samples(c, column) for c in results.combinations if c.number not in shown]
         lines = [np.column_stack([steps, _middle(samples)]) for steps, samples in rest]
         if lines:
             grey = LineCollection(lines, colors=style.FAINT, linewidths=0.5, alpha=0.5)
             entries[f"{len(lines):,} others"] = ax.add_collection(grey)
     for c, colour, marker in featured:
-        steps, samples = _samples(c, column, worst)
+        steps, samples = _samples(c, column)
         every = max(1, len(steps) // 8)
-        (entries[c.label + " (diverged)" * bool(c.diverged.all())],) = ax.plot(
+        (entries[_name(c)],) = ax.plot(
             steps, _middle(samples), color=colour, marker=marker, markevery=every, markersize=4
         )
         if column == "return":
@@ -149,7 +148,7 @@ def exploitation(results: Results, ax: Axes | None = None) -> Axes:
         x, y = _middle(late.reshape(-1, 2).T)
         if c.number in marks:
             colour, marker = marks[c.number]
-            entries[c.label] = ax.scatter(x, y, color=colour, marker=marker, s=55, zorder=3)
+            entries[_name(c)] = ax.scatter(x, y, color=colour, marker=marker, s=55, zorder=3)
         else:
             others.append((x, y))
     if others:
@@ -165,17 +164,17 @@ def spread(results: Results, ax: Axes | None = None, measure: str = "kept_return
     if measure not in MEASURES:
         raise unknown("measure", measure, MEASURES)
     ax, ranked = style.axes(ax), _ranked(results, measure)
-    ranked = ranked[::-1] if measure == "steps_to_solve" else ranked
     base = {c.number for c, colour, _ in _featured(results) if colour == style.BASELINE}
     shown = [c for i, c in enumerate(ranked) if i < MAX_SPREAD or c.number in base]
     rows = {row["combination"]: row for row in results.summary_rows}
     for y, c in enumerate(shown):
-        jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(c.seeds))
-        ax.plot(c.counted[measure], y + jitter, ".", color=style.COLOURS[0], alpha=0.45)
+        values = c.counted(measure)
+        jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(values))
+        ax.plot(values, y + jitter, ".", color=style.COLOURS[0], alpha=0.45)
         iqm, low, high = (rows[c.number][f"{measure}_{end}"] for end in ("iqm", "low", "high"))
         ax.plot([low, iqm, high], [y] * 3, "|-", color=style.BASELINE, markevery=[1], markersize=12)
-    ax.set_yticks(range(len(shown)), [style.plain(c.label, 36) for c in shown], fontsize="small")
-    ax.invert_yaxis()
+    ax.set_yticks(range(len(shown)), [style.plain(_name(c), 36) for c in shown], fontsize="small")
+    ax.set_ylim(len(shown) - 0.5, -0.5)
     cut = f", best {MAX_SPREAD} of {len(ranked):,}" if len(shown) < len(ranked) else ""
     ax.set_xlabel(measure + cut)
     if measure.endswith("return"):
@@ -206,22 +205,31 @@ def response(results: Results, ax: Axes | None = None, measure: str = "auc") -> 
     others = [other for other in results.manifest.axes if other != name]
     for c, row in zip(results.combinations, results.summary_rows, strict=True):
         ends = [row[f"{measure}_{end}"] for end in ("iqm", "low", "high")]
-        lines[c.settings.label(others)].append([row.get(name), *ends])
+        lines[c.settings.label(others)].append([row.get(name), *ends, row["diverged"]])
     seen: list[float] = []
     for i, (label, points) in enumerate(lines.items()):
-        x, iqm, low, high = np.array(sorted(points), float).T
+        table = np.array(points, float)
+        x, iqm, low, high, diverged = table[table[:, 0].argsort()].T
         if np.isnan(x).all():  # the axis does not apply, as the coefficient with no shaping
+            label += " (runs diverged)" * bool(diverged[0])
             entries[label] = ax.axhline(iqm[0], color=style.BASELINE, linewidth=1.2)
             ax.axhspan(low[0], high[0], color=style.BASELINE, alpha=0.08, linewidth=0)
             continue
         colour, marker = style.COLOURS[i % 7], style.MARKERS[i % 7]
         (entries[label],) = ax.plot(x, iqm, color=colour, marker=marker, markersize=4)
         ax.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
-        seen += list(x)
+        seen += list(x[np.isfinite(x)])
+        for at in x[diverged > 0]:
+            entries["runs diverged"] = ax.axvline(at, color=style.FAINT, linestyle="--")
     style.log_x_if_wide(ax, seen)
     ax.set(xlabel=style.plain(name), ylabel=f"{measure} (IQM)")
     style.legend(ax, entries | (_draw_optimum(results, ax.axhline) if "return" in measure else {}))
     return ax
+
+
+def _order(value: Any) -> tuple[bool, bool, Any]:
+    """Sorts an axis that mixes kinds, as `auto` and 0.01: unset, then words, then numbers."""
+    return value is not None, not isinstance(value, str), value
 
 
 def _heat_map(results: Results, ax: Axes, measure: str, across: str, up: str) -> Axes:
@@ -229,16 +237,21 @@ def _heat_map(results: Results, ax: Axes, measure: str, across: str, up: str) ->
     rows, banded = results.summary_rows, "shaping" in results.manifest.axes
     names = (across,), ("shaping", up) if banded else (up,)
     places = [[tuple(row.get(name) for name in side) for row in rows] for side in names]
-    xs, ys = (sorted(set(side), key=lambda p: [(x is not None, x) for x in p]) for side in places)
-    cells = np.full((len(ys), len(xs)), np.nan)
-    better = np.fmin if measure == "steps_to_solve" else np.fmax
+    xs, ys = (sorted(set(side), key=lambda p: list(map(_order, p))) for side in places)
+    best: dict[tuple[int, int], dict[str, Any]] = {}
     for row, x, y in zip(rows, *places, strict=True):
         cell = ys.index(y), xs.index(x)
-        cells[cell] = better(cells[cell], row[f"{measure}_iqm"])
+        best[cell] = min(best.get(cell, row), row, key=lambda row: place(row, measure))
+    cells = np.full((len(ys), len(xs)), np.nan)
+    for cell, row in best.items():
+        cells[cell] = row[f"{measure}_iqm"]
     image = ax.imshow(cells, origin="lower", aspect="auto", cmap="cividis")
     shared = len(set(zip(*places, strict=True))) < len(rows)
     title = f"{measure} (IQM{', best over the other axes' if shared else ''})"
     ax.figure.colorbar(image, ax=ax, label=title)
+    if marked := [cell[::-1] for cell, row in best.items() if row["diverged"]]:
+        crosses = ax.scatter(*np.transpose(marked), marker="x", color=style.COLOURS[3])
+        style.legend(ax, {"runs diverged": crosses})
 
     def short(x: Any) -> str:
         return style.plain(f"{x:.3g}" if isinstance(x, float) else spell(x) or "none", 16)

@@ -6,6 +6,7 @@ from matplotlib.ticker import EngFormatter
 
 from jaxdqn.host.results import Results
 from jaxdqn.views import style
+from jaxdqn.views.verdicts import number
 
 
 def evaluations(results: Results, run: int, ax: Axes | None = None) -> Axes:
@@ -19,7 +20,10 @@ def evaluations(results: Results, run: int, ax: Axes | None = None) -> Axes:
     title = f"run {run}: {style.plain(c.label, 26)}, seed {c.seeds[c.runs == run][0]}"
     ax.set(xlabel="env steps", ylabel="greedy return", title=title)
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-    style.legend(ax, {"evaluation": dots, "high score": line})
+    entries = {"evaluation": dots, "high score": line}
+    if np.isfinite(step := c.diverged_at[c.runs == run][0]):
+        entries["diverged"] = ax.axvline(step, color=style.BASELINE, linestyle="--")
+    style.legend(ax, entries)
     return ax
 
 
@@ -32,7 +36,9 @@ def episode(results: Results, run: int, ax: Axes | None = None) -> Axes:
     for colour, (name, values) in zip(style.COLOURS, player.profile(played).items(), strict=False):
         (entries[name],) = ax.plot(values, color=colour, linewidth=2)
     ax.set(
-        xlabel="step", ylabel=style.plain(", ".join(entries)), title=f"return {played.total:.1f}"
+        xlabel="step",
+        ylabel=style.plain(", ".join(entries)),
+        title=f"return {number(played.total)}",
     )
     behind = ax.twinx()
     time = range(len(played.actions))

@@ -5,7 +5,9 @@ from collections import Counter
 from typing import Any
 
 from jaxdqn.host import stats
+from jaxdqn.host.measures import Combination
 from jaxdqn.host.results import Results
+from jaxdqn.settings.config import env_defaults
 from jaxdqn.settings.measures import JUDGED
 from jaxdqn.store.files import as_rows
 
@@ -13,11 +15,13 @@ NAMED = 3  # combinations named in one sentence
 
 
 def number(value: float, sign: str = "") -> str:
-    """Enough digits to tell returns apart, whatever their scale."""
+    """At least three significant digits, whatever the scale."""
     if math.isnan(value):
         return "–"
-    if abs(value) >= 1e9:
-        return f"{value:{sign}.3g}"
+    if value == 0:
+        return "0"
+    if not 1 <= abs(value) < 1e9:
+        return f"{value:{sign}#.3g}"
     return f"{value:{sign},.{0 if abs(value) >= 1e4 else 1 if abs(value) >= 10 else 2}f}"
 
 
@@ -27,44 +31,96 @@ def with_interval(value: float, low: float, high: float, sign: str = "") -> str:
 
 
 def ranking(results: Results) -> list[dict[str, Any]]:
-    """The summary's rows, by env and best `auc` first, with their comparisons under `against`."""
+    """The summary's rows, by env and best first, with their comparisons under `against`."""
     against: dict[int, dict[str, Any]] = {}
-    for row in as_rows(results.compare()):
-        row["text"] = with_interval(row["difference"], row["low"], row["high"], "+")
-        against.setdefault(row["combination"], {})[row["measure"]] = row
-    rows = [row | {"against": against.get(row["combination"], {})} for row in results.summary_rows]
+    for test in as_rows(results.compare()):
+        text = with_interval(test["difference"], test["low"], test["high"], "+")
+        test["text"] = "" if math.isnan(test["difference"]) else text
+        against.setdefault(test["combination"], {})[test["measure"]] = test
+    rows = [dict(row) for row in results.summary_rows]
     baselines = {test["baseline"] for tests in against.values() for test in tests.values()}
-    for row in rows:
-        row["is_baseline"] = row["label"] in baselines
+    for row, c in zip(rows, results.combinations, strict=True):
+        row["against"] = against.get(c.number, {})
+        row["is_baseline"], row["divergence"] = row["label"] in baselines, _divergence(c)
         for name in (*JUDGED, "final_return", "steps_to_solve"):
             row[name] = with_interval(*(row[f"{name}_{end}"] for end in ("iqm", "low", "high")))
-            if row["diverged"] == row["seeds"]:
+            if row["diverged"] and not math.isnan(row[f"{name}_iqm"]):
+                row[name] += f" from {row['scored']} of {row['seeds']} runs"
+            if not row["scored"]:
                 row[name] = "diverged"
-        if row["solved"] == 0:
+        if row["solved"] == 0 and row["scored"]:
             row["steps_to_solve"] = "never"
         row["counts"] = (
             f"{row['seeds']}" if row["solved"] is None else f"{row['solved']}/{row['seeds']}"
         ) + (f", {row['diverged']} diverged" if row["diverged"] else "")
+    return sorted(rows, key=lambda row: (row["env"], place(row)))
 
-    def place(row: dict[str, Any]) -> tuple[str, bool, float]:
-        return row["env"], row["diverged"] == row["seeds"], -row["auc_iqm"]
 
-    return sorted(rows, key=place)
+def place(row: dict[str, Any], measure: str = "auc") -> list[float]:
+    """Sorts a summary's rows best first, and those with diverged runs after all others."""
+    scores = [row[f"{name}_iqm"] for name in (measure, "kept_return")]
+    scores[0] *= -1 if measure == "steps_to_solve" else 1
+    unsolved = measure == "steps_to_solve" and not row["solved"]
+    ranks = [math.inf if math.isnan(score) else -score for score in scores]
+    return [row["diverged"] / row["seeds"], unsolved, *ranks]
+
+
+def _divergence(c: Combination) -> str:
+    """How many runs diverged and, if it was recorded, when and why the first did."""
+    known = [(at, why) for at, why in zip(c.diverged_at, c.diverged_why, strict=True) if why]
+    if not known:
+        return c.divergence
+    at, why = min(known)
+    return f"{c.divergence} ({'the first ' * (len(known) > 1)}by step {at:,.0f}: {why})"
+
+
+def _some(names: list[str], joint: str = ", ") -> str:
+    more = f" and {len(names) - NAMED:,} more" if len(names) > NAMED else ""
+    return joint.join(names[:NAMED]) + more
 
 
 def headline(rows: list[dict[str, Any]]) -> list[str]:
-    """What the study found: a sentence for each judged measure, and one on any divergence."""
-    sentences = _findings(rows)
-    if diverged := sum(row["diverged"] for row in rows):
+    """What the study found: any divergence, each judged measure, and any curve still rising."""
+    sentences = []
+    if diverged := [f"{row['label']} {row['divergence']}" for row in rows if row["diverged"]]:
         sentences.append(
-            f"{diverged:,} of {sum(row['seeds'] for row in rows):,} runs diverged. Each counts as "
-            "the worst of the other runs, which may understate the harm."
+            f"{sum(row['diverged'] for row in rows):,} of {sum(row['seeds'] for row in rows):,} "
+            f"runs diverged, and have no score: {_some(diverged, '; ')}."
+        )
+    sentences += _findings(rows)
+    if rising := [row["label"] for row in rows if row["still_rising"]]:
+        sentences.append(
+            f"Still rising at the end of training: {_some(rising)}. More --steps may change "
+            "the result."
         )
     return sentences
 
 
+def footnotes(results: Results) -> list[str]:
+    """What a reader of the table must know where combinations were not measured alike."""
+    notes = env_defaults(results.manifest.combinations, results.manifest.axes)
+    tasks: dict[str, list[Combination]] = {}
+    for c in results.combinations:
+        tasks.setdefault(c.settings.task_label, []).append(c)
+    uneven = {
+        t: x[0].auc_steps for t, x in tasks.items() if len({c.steps.tobytes() for c in x}) > 1
+    }
+    spans = [
+        f"{task} has no auc, as one run ends before another is first evaluated (raise --evals)"
+        if steps is None
+        else f"the auc of {task} covers the first {steps:,} steps"
+        for task, steps in uneven.items()
+    ]
+    if spans:
+        notes.append(
+            f"Runs were evaluated at different steps, so {_some(spans, '; ')}. More evaluations "
+            "flatter kept_return, solved and steps_to_solve."
+        )
+    return notes
+
+
 def _findings(rows: list[dict[str, Any]]) -> list[str]:
-    if not any(row["against"] for row in rows):
+    if not any(test["baseline"] for row in rows for test in row["against"].values()):
         return [
             "There is no comparison to make: that takes finished runs of two combinations with "
             "the same env and physics, or a --baseline that names the parameter."
@@ -72,23 +128,26 @@ def _findings(rows: list[dict[str, Any]]) -> list[str]:
     sentences = []
     for measure, meaning in JUDGED.items():
         tests = [row["against"][measure] for row in rows if row["against"]]
-        counts = Counter(test["verdict"] for test in tests)
+        counts = Counter("diverged" if test["diverged"] else test["verdict"] for test in tests)
         if counts[stats.TOO_FEW] == len(tests):
             return [f"There are fewer than {stats.MIN_SEEDS} seeds, so there is no verdict."]
         clauses = []
+        if counts.pop("diverged", 0):
+            clauses.append(f"diverged with {_some([t['label'] for t in tests if t['diverged']])}")
         for verdict in (stats.BETTER, stats.WORSE):
             found = [test for test in tests if test["verdict"] == verdict]
             found.sort(key=lambda test: -abs(test["difference"]))
-            names = [f"{test['label']} ({number(test['difference'], '+')})" for test in found]
-            more = f" and {len(names) - NAMED} more" if len(names) > NAMED else ""
-            if names:
-                clauses.append(f"{verdict} with {', '.join(names[:NAMED])}{more}")
-        for verdict in (stats.UNCLEAR, stats.TOO_FEW, stats.NO_DATA):
-            if counts[verdict]:
-                clauses.append(f"{counts[verdict]} of {len(tests)} {verdict}")
-        bases = {test["baseline"] for test in tests}
+            if counts.pop(verdict, 0):
+                clauses.append(f"{verdict} with {_some(list(map(_with_difference, found)))}")
+        clauses += [f"{count} of {len(tests)} {verdict}" for verdict, count in counts.items()]
+        bases = {test["baseline"] for test in tests} - {""}
         base = bases.pop() if len(bases) == 1 else "each one's baseline"
         sentences.append(
             f"{meaning.capitalize()} ({measure}), against {base}: {'; '.join(clauses)}."
         )
     return sentences
+
+
+def _with_difference(test: dict[str, Any]) -> str:
+    span = f" {test['note']}" if test["note"] and test["measure"] == "auc" else ""
+    return f"{test['label']} ({number(test['difference'], '+')}{span})"

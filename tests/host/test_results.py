@@ -97,7 +97,7 @@ def test_loading_and_an_exported_policy_need_no_jax(study, tmp_path):
     assert out.split() == ["True", "False"]
 
 
-def test_a_diverged_run_counts_against_its_combination_and_spares_the_others(study, tmp_path):
+def test_a_diverged_run_has_no_score_and_spares_the_others(study, tmp_path):
     results = sweep(tmp_path, lr=[study.settings(0).lr, 1e25], seeds=5, solved_at=-200)
     with open(tmp_path / "runs.csv") as file:
         rows = list(csv.DictReader(file))
@@ -105,8 +105,10 @@ def test_a_diverged_run_counts_against_its_combination_and_spares_the_others(stu
     assert [row["steps_to_solve"] for row in rows] == ["800"] * 5 + [""] * 5
     summary = pd.DataFrame(results.summary())
     assert (summary.solved.tolist(), summary.diverged.tolist()) == ([5, 0], [0, 5])
-    assert summary.kept_return_iqm[1] == np.nanmin(results.runs()["kept_return"])
-    assert summary.steps_to_solve_iqm.tolist() == [800, 3200]
+    assert np.isnan(summary.kept_return_iqm[1])
+    np.testing.assert_array_equal(summary.steps_to_solve_iqm, [800, np.nan])
+    assert [row["diverged_at"] for row in rows] == [""] * 5 + ["1600"] * 5
+    assert [bool(row["diverged_why"]) for row in rows] == [False] * 5 + [True] * 5
     assert results.compare()["diverged"].tolist() == [5, 5]
     np.testing.assert_allclose(
         results.stored(4, "final").params, study.stored(4, "final").params, atol=1e-4
@@ -115,7 +117,7 @@ def test_a_diverged_run_counts_against_its_combination_and_spares_the_others(stu
 
 def test_a_study_in_which_everything_diverges_still_reports(tmp_path):
     results = sweep(tmp_path, report=True, lr=[1e25, 1e30], seeds=5)
-    assert set(results.compare()["verdict"]) == {"no verdict: every run diverged"}
+    assert set(results.compare()["verdict"]) == {"diverged in 5 of 5 runs"}
     assert "10 of 10 runs diverged" in (tmp_path / "report.html").read_text("utf-8")
     with pytest.warns(UserWarning, match="Run 0 diverged"):
         results.policy(0)
