@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxdqn.device.train import Trainer
 from jaxdqn.errors import InputError, unknown
-from jaxdqn.host.auditor import Audit
 from jaxdqn.host.builder import prepare
 from jaxdqn.host.kernel import preferred_tile
 from jaxdqn.host.results import Results
@@ -14,6 +13,9 @@ from jaxdqn.settings.config import SPECS, Config
 from jaxdqn.store.files import Table
 from jaxdqn.sweeping import Sweep
 from jaxdqn.views.console import Screen
+
+if TYPE_CHECKING:
+    from jaxdqn.exact.auditor import Audit
 
 
 def _config(base: Config | None, settings: dict[str, Any]) -> Config:
@@ -46,13 +48,14 @@ def run_audit(
     /,
     *,
     points: int | None = None,
+    find_limit: bool = False,
     quiet: bool = False,
     **settings: Any,
-) -> Audit:
+) -> "Audit":
     """Do all that `python -m jaxdqn.audit` does. `points` is a side of the finer grid."""
     from jaxdqn.auditing import audit  # matplotlib is slow to import
 
-    return audit(_config(base, settings), points, Screen(quiet))
+    return audit(_config(base, settings), points, find_limit, Screen(quiet))
 
 
 def make_trainer(base: Config | None = None, /, **settings: Any) -> Trainer:

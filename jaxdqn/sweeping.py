@@ -151,6 +151,7 @@ class Sweep:
 
     def _sum_up(self, out: Path) -> Results:
         """Bring the manifest up to date. The last process to end writes the tables and report."""
+        from jaxdqn import auditing
         from jaxdqn.host.playback import Player
         from jaxdqn.views import animation, page  # matplotlib is slow to import
 
@@ -173,6 +174,7 @@ class Sweep:
                     )
                 except InputError as error:  # a fault in a drawing must not cost the report
                     self.screen.say(f"The report has no animation. {error}")
+            left = auditing.within_sweep(results, self.builder, self.machine)
             page.write(results)
-        self.screen.closing(results)
+        self.screen.closing(results, left)
         return results

@@ -47,12 +47,12 @@ def command(module, *words, **options):
 
 def sweep(out, report=False, **settings):
     """A tiny sweep. Drawing the report would take most of its time, so it is left out unasked."""
-    settings = {"env": "mountain_car", "seeds": 2} | TINY | settings
+    settings = {"env": "mountain_car", "seeds": 2, "quiet": True} | TINY | settings
     with ExitStack() as patches:
         if not report:
             patches.enter_context(mock.patch("jaxdqn.views.page.write"))
             patches.enter_context(mock.patch("jaxdqn.views.animation.playing", return_value=b""))
-        return jaxdqn.run(out=out, quiet=True, **settings)
+        return jaxdqn.run(out=out, **settings)
 
 
 def trained(trainer, seed=0, hyper=None):

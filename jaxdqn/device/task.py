@@ -27,6 +27,7 @@ class Task:
     params: Any
     num_actions: int
     max_steps: int
+    clocked: bool = False  # its state counts the steps in a field `time`, as gymnax's do
     own_state: Callable[[Any], Any] = lambda state: state  # what the user's functions see
     observe: Callable[[Any, Any], Any] | None = None  # where a state alone fixes the observation
     obs_shape: tuple[int, ...] = ()  # of a raw observation; set by `for_training`

@@ -158,7 +158,7 @@ def _from_gymnax(name: str, env: Any, values: dict[str, Any]) -> Task:
         return Step(after, obs, reward, terminated, env.is_truncated(after, params))
 
     max_steps = int(params.max_steps_in_episode)
-    return Task(reset, step, params, int(actions.n), max_steps, **_optional(env))
+    return Task(reset, step, params, int(actions.n), max_steps, clocked=True, **_optional(env))
 
 
 def _optional(env: Any) -> dict[str, Any]:

@@ -10,27 +10,29 @@ from matplotlib.figure import Figure
 from jaxdqn.store import audits
 from jaxdqn.store.files import as_rows
 from jaxdqn.views import style
+from jaxdqn.views.audit_text import liveliest
 
 if TYPE_CHECKING:
-    from jaxdqn.host.auditor import Audit
+    from jaxdqn.exact.auditor import Audit
 
 MAX_MAPS = 12
+MAX_PATHS = 4
 
 
 def regret(audit: "Audit", ax: Axes | None = None) -> Axes:
-    """An audit's regret against the coefficient, with its numerical error as bars."""
+    """An audit's discounted regret against the coefficient, with its error as bars."""
     ax, lines, entries = style.axes(ax), defaultdict(list), {}
     rows = as_rows(audit.table)[1:]
     for row in rows:
-        name = row["shaping"] + (f" on {row['signal']}" if row["signal"] else "")
-        lines[name].append([row["coef"], row["regret"], row["error"]])
+        name = row["shaping"] + audits.on_signal(row)
+        lines[name].append([row["coef"], row["discounted_regret"], row["discounted_error"]])
     for i, (name, points) in enumerate(lines.items()):
         coef, cost, error = np.array(sorted(points)).T
         colour, marker = style.COLOURS[i % 7], style.MARKERS[i % 7]
         entries[name] = ax.errorbar(coef, cost, error, color=colour, marker=marker, capsize=3)
     ax.axhline(0, color=style.FAINT, linewidth=1, zorder=0)
     style.log_x_if_wide(ax, [row["coef"] for row in rows])
-    ax.set(xlabel="coef", ylabel="regret: return lost to shaping")
+    ax.set(xlabel="coef", ylabel="discounted return lost to shaping")
     style.legend(ax, entries)
     return ax
 
@@ -49,9 +51,40 @@ def policies(audit: "Audit") -> Figure:
         ax.imshow(
             colours[audit.maps[i]], origin="lower", extent=(*ranges[0], *ranges[1]), aspect="auto"
         )
-        title = f"{style.plain(audits.label(rows[i]), 34)}\nreturn {rows[i]['true_return']:.1f}"
+        title = f"{style.plain(audits.label(rows[i]), 34)}\nreturn {rows[i]['true_return']:.4g}"
         ax.set_title(title, fontsize="small")
         ax.set(xlabel=ranges._fields[0], ylabel="" if place % across else ranges._fields[1])
         ax.tick_params(labelsize="x-small")
     made.legend(handles=patches, loc="outside lower center", ncols=7, frameon=False)
+    return made
+
+
+def paths(audit: "Audit") -> Figure:
+    """One episode of the optimum beside one of each shaping that changes it, with any loop marked.
+
+    They are drawn in the plane of the two numbers that vary most, or as one number against time.
+    """
+    rows = as_rows(audit.table)
+    changed = [i for i, row in enumerate(rows) if audits.changes(row)]
+    shown = [0, *changed[:: -(-len(changed) // (MAX_PATHS - 1))]]
+    names = liveliest([audit.paths[i] for i in shown], 2)
+    made = Figure(figsize=(2.8 * len(shown) + 0.5, 3.3), layout="constrained")
+    for ax, i in zip(made.subplots(1, len(shown), sharex=True, sharey=True), shown, strict=True):
+        path, limit = audit.paths[i], audit.task.max_steps
+        columns = [np.arange(len(path.actions) + 1), *(path.fields[name] for name in names)]
+        x, y = columns[-2:]
+        ax.plot(x[: limit + 1], y[: limit + 1], color=style.COLOURS[0], linewidth=1.2)
+        ax.plot(x[0], y[0], "o", color=style.BASELINE, label="start")
+        if path.terminated and len(path.actions) <= limit:
+            ax.plot(x[-1], y[-1], "*", color=style.COLOURS[2], markersize=12, label="end")
+        if loop := path.loop:
+            first = loop.first if len(names) == 2 else min(loop.first, max(limit - loop.steps, 0))
+            lap = slice(first, first + loop.steps + 1)
+            ax.plot(x[lap], y[lap], ".-", color=style.COLOURS[3], label="loop that earns the bonus")
+        title = f"{style.plain(audits.label(rows[i]), 34)}\nreturn {rows[i]['true_return']:.4g}"
+        ax.set_title(title, fontsize="small")
+        across, up = (style.plain(name) for name in ["step", *names][-2:])
+        style.axes(ax).set(xlabel=across, ylabel="" if i else up)
+    keys = {str(line.get_label()): line for ax in made.axes for line in ax.lines[1:]}
+    made.legend(keys.values(), keys, loc="outside lower center", ncols=3, frameon=False)
     return made

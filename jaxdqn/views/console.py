@@ -17,7 +17,8 @@ from jaxdqn.host.results import Results
 from jaxdqn.settings.config import differing, env_defaults, label_names, spell
 from jaxdqn.settings.measures import JUDGED
 from jaxdqn.settings.study import Study
-from jaxdqn.views import verdicts
+from jaxdqn.store import audits
+from jaxdqn.views import audit_text, verdicts
 
 MAX_ROWS = 24
 LINE_SECONDS = 5.0
@@ -71,8 +72,9 @@ class Screen:
                 f"For one network of {len(widths)} layers, write --hidden {'x'.join(widths)}."
             )
 
-    def closing(self, results: Results) -> None:
+    def closing(self, results: Results, advice: Iterable[str] = ()) -> None:
         rows = verdicts.ranking(results)
+        audit = audit_text.headline(audits.of_tasks(results.folder, results.manifest.combinations))
         shown = rows[:MAX_ROWS] + [row for row in rows[MAX_ROWS:] if row["is_baseline"]][:1]
 
         def cell(row: dict[str, Any], measure: str) -> str:
@@ -90,7 +92,8 @@ class Screen:
         if len(rows) > len(shown):
             self.say(f"{len(rows) - len(shown):,} more combinations are in summary.csv.")
         self.say("Each cell: the IQM over seeds, then the paired difference, with 95% intervals.")
-        for sentence in (*verdicts.footnotes(results), "", *verdicts.headline(rows)):
+        notes = verdicts.footnotes(results)
+        for sentence in (*notes, "", *verdicts.headline(rows), *audit, *advice):
             self.say(sentence)
         self.say(f"\nReport: {results.folder / 'report.html'}")
 

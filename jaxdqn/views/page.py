@@ -12,7 +12,7 @@ from jaxdqn.settings.config import spell
 from jaxdqn.settings.measures import JUDGED
 from jaxdqn.store import audits, files
 from jaxdqn.store.folder import CONFIG
-from jaxdqn.views import plots, style, verdicts
+from jaxdqn.views import audit_text, plots, style, verdicts
 
 OPEN_ROWS = 16  # of the table; the rest fold away
 MAX_ROWS = 2000
@@ -45,7 +45,7 @@ def write(results: Results) -> Path:
     images = {name: style.render(figure) for name, figure in figures(results).items()}
     if images:
         files.write_bytes(folder / "curves.png", images["curves"])
-    for name in (ANIMATION, audits.POLICIES, audits.REGRET):
+    for name in (ANIMATION, *audits.PICTURES):
         if _is_own(folder / name):
             images[name] = (folder / name).read_bytes()
 
@@ -63,19 +63,20 @@ def write(results: Results) -> Path:
     rows = verdicts.ranking(results)
     first = [row for i, row in enumerate(rows) if i < OPEN_ROWS]
     first += [row for row in rows[OPEN_ROWS:] if row["is_baseline"]][:1]
-    tasks = {c.task_label for c in manifest.combinations}
+    audit = audits.of_tasks(folder, manifest.combinations)
     page = environment.get_template("page.html").render(
         results=results,
         manifest=manifest,
         envs=list(dict.fromkeys(c.env for c in manifest.combinations)),
-        headline=verdicts.headline(rows),
+        headline=verdicts.headline(rows) + audit_text.headline(audit),
         footnotes=verdicts.footnotes(results),
         first=first,
         rows=rows,
         max_rows=MAX_ROWS,
         judged=JUDGED,
         images={name: embedded(name) for name in images},
-        audit=[row for row in audits.read(folder) if row["env"] in tasks],
+        audit=audit,
+        audit_details=audit_text.details(audit),
         config=(folder / CONFIG).read_text("utf-8", "replace") if _is_own(folder / CONFIG) else "",
     )
     files.write_bytes(folder / "report.html", page.encode())
