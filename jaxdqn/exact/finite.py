@@ -1,8 +1,10 @@
 """The audit of a task whose states can be listed."""
 
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from threading import Lock
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,10 +58,13 @@ class Finite:
         self.replicas = [Replica(model, reward, solution, own)]
         if sampled:
             self.method += f", with {BATCHES * size:,} samples of each step"
-            for batch in range(BATCHES):
+
+            def replica(batch: int) -> Replica:
                 model, reward = graph.model(batch)
                 solved = model.solve(reward, solution.values, self.precision)
-                self.replicas.append(Replica(model, reward, solved, starts[[batch % len(starts)]]))
+                return Replica(model, reward, solved, starts[[batch % len(starts)]])
+
+            self.replicas += _side_by_side(replica, range(BATCHES))
 
         self._optimal = self._play([r.solution.policy for r in self.replicas])
         optimal, errors = Play(*self._optimal[0]), _spread(self._optimal)
@@ -101,17 +106,17 @@ class Finite:
         if not coef or self.is_potential(term):
             return self.unshaped
         terms = self.graph.shaped(term).terms
-        regrets, policies, shaped, converged = [], [], None, True
-        for replica in self.replicas:
+
+        def solve(replica: Replica, guess: Solution) -> tuple[Solution, Solution]:
+            """The shaped task, and among its optimal policies the one that loses most."""
             reward = replica.reward + coef * self.graph.expected(replica.model, terms)
-            guess = (shaped or replica.solution).values
-            own = replica.model.solve(reward, guess, self.precision)
-            # Among the shaped task's optimal policies, the one that loses most.
-            worst = self._among(replica, own, replica.losses)
-            regrets.append(worst.values)
-            policies.append(worst.policy)
-            shaped, converged = shaped or own, converged and own.converged and worst.converged
-        assert shaped is not None
+            own = replica.model.solve(reward, guess.values, self.precision)
+            return own, self._among(replica, own, replica.losses)
+
+        shaped, worst = solve(self.replicas[0], self.replicas[0].solution)
+        solved = [(shaped, worst), *_side_by_side(lambda r: solve(r, shaped), self.replicas[1:])]
+        regrets, policies = [w.values for _, w in solved], [w.policy for _, w in solved]
+        converged = all(solution.converged for pair in solved for solution in pair)
 
         pooled, plays = self.replicas[0], self._play(policies)
         means = np.hstack([r.starts @ x for r, x in zip(self.replicas, regrets, strict=True)])
@@ -162,12 +167,15 @@ class Finite:
 
     def _play(self, policies: list[np.ndarray]) -> np.ndarray:
         """[replicas and their starts, the fields of Play]."""
-        rows, ends = [], self.graph.terminal.astype(float)
-        for (model, reward, _, starts), policy in zip(self.replicas, policies, strict=True):
+        ends = self.graph.terminal.astype(float)
+
+        def play(replica: Replica, policy: np.ndarray) -> np.ndarray:
+            model, reward, _, starts = replica
             step, earned = model.under(policy), reward[policy, np.arange(model.size)]
             sums = total(step, np.stack([earned, 1 - ends, step @ ends], 1), self.task.max_steps)
-            rows.append(starts @ np.column_stack([model.discounted(policy, reward), sums]))
-        return np.vstack(rows)
+            return starts @ np.column_stack([model.discounted(policy, reward), sums])
+
+        return np.vstack(_side_by_side(play, self.replicas, policies))
 
     def _path(self, policy: np.ndarray) -> Moves:
         """One episode, with no time limit. Its chance is drawn with a fixed seed."""
@@ -181,6 +189,15 @@ class Finite:
             taken.append(first + np.searchsorted(moves.data[first:end].cumsum()[:-1], chance))
             state = moves.indices[taken[-1]]
         return self.graph.moves(np.array(taken))
+
+
+def _side_by_side(function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+    """`map` on two threads, which sparse products allow."""
+    pool = ThreadPoolExecutor(2)
+    try:
+        return list(pool.map(function, *columns))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _affordable(graph: Graph, samples: int) -> int:
