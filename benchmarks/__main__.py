@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from benchmarks import latency, scaling, solving, stepping, throughput
 from benchmarks.common import OUT, Row, save, show
-from jaxdqn.host.machine import cores, processor
+from jaxdqn.running.machine import cores, processor
 from jaxdqn.views import style
 
 SECTIONS = {

@@ -17,9 +17,9 @@ import numpy as np
 import jaxdqn
 from benchmarks.common import OUT, Row, show
 from jaxdqn import plots
-from jaxdqn.host import stats
-from jaxdqn.host.measures import Combination
-from jaxdqn.host.playback import Player
+from jaxdqn.analysis import stats
+from jaxdqn.analysis.measures import Combination
+from jaxdqn.analysis.playback import Player
 from jaxdqn.views import animation, style
 from jaxdqn.views.verdicts import with_interval
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxdqn.host import measures, stats
+from jaxdqn.analysis import measures, stats
 
 SEEDS, COMBINATIONS = 16, 20
 SHAPES = ("normal", "skewed", "failures")

@@ -15,8 +15,8 @@ from jax.experimental import topologies
 
 import jaxdqn
 from benchmarks.common import ARTICLE, OUT, Row, save, show
-from jaxdqn.host import programs
-from jaxdqn.sweeping import Sweep
+from jaxdqn.jobs.sweeping import Sweep
+from jaxdqn.running import programs
 from jaxdqn.views.console import Screen
 
 DEVICE = {

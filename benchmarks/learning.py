@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxdqn
 from benchmarks.common import OUT, Row, save, show, sweep, timing
-from jaxdqn.host.stats import iqm
+from jaxdqn.analysis.stats import iqm
 
 # name: (settings, the same task in Gymnasium)
 STUDIES: dict[str, tuple[dict[str, Any], str | None]] = {

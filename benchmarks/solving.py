@@ -13,7 +13,7 @@ import jaxdqn
 from benchmarks import peers
 from benchmarks.common import Row, sweep, timing
 from benchmarks.throughput import CPU_FLAGS
-from jaxdqn.host.machine import cores
+from jaxdqn.running.machine import cores
 
 SOLVED_AT = -110.0
 EVALS, EPISODES = 20, 16

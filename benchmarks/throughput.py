@@ -10,9 +10,9 @@ from typing import Any
 
 from benchmarks import peers
 from benchmarks.common import ARTICLE, Row, sweep, timing
-from jaxdqn.host import kernel
-from jaxdqn.host.machine import cores
-from jaxdqn.host.programs import cpu_options
+from jaxdqn.fast import kernel
+from jaxdqn.running.machine import cores
+from jaxdqn.running.programs import cpu_options
 from jaxdqn.settings.config import spell
 
 CPU_FLAGS, KERNEL_FLAGS = (

@@ -7,13 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxdqn.agent.hyper import Hyper
+    from jaxdqn.agent.loop import Trainer
+    from jaxdqn.agent.shaping import Transition
+    from jaxdqn.analysis.policy import Policy
+    from jaxdqn.analysis.results import Results, load
     from jaxdqn.api import check_env, make_trainer, run, run_audit
-    from jaxdqn.device.hyper import Hyper
-    from jaxdqn.device.shaping import Transition
-    from jaxdqn.device.train import Trainer
     from jaxdqn.errors import InputError, StorageError
-    from jaxdqn.host.policy import Policy
-    from jaxdqn.host.results import Results, load
     from jaxdqn.settings.config import Config
     from jaxdqn.views import plots
 
@@ -36,12 +36,12 @@ __all__ = [
 
 _HOMES = {
     "api": ("check_env", "make_trainer", "run", "run_audit"),
-    "device.hyper": ("Hyper",),
-    "device.shaping": ("Transition",),
-    "device.train": ("Trainer",),
+    "agent.hyper": ("Hyper",),
+    "agent.shaping": ("Transition",),
+    "agent.loop": ("Trainer",),
     "errors": ("InputError", "StorageError"),
-    "host.policy": ("Policy",),
-    "host.results": ("Results", "load"),
+    "analysis.policy": ("Policy",),
+    "analysis.results": ("Results", "load"),
     "settings.config": ("Config",),
 }
 

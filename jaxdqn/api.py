@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from jaxdqn.device.train import Trainer
+from jaxdqn.agent.loop import Trainer
+from jaxdqn.analysis.results import Results
 from jaxdqn.errors import InputError, unknown
-from jaxdqn.host.builder import prepare
-from jaxdqn.host.kernel import preferred_tile
-from jaxdqn.host.results import Results
+from jaxdqn.fast.kernel import preferred_tile
+from jaxdqn.jobs.sweeping import Sweep
+from jaxdqn.loading.builder import prepare
 from jaxdqn.settings.config import SPECS, Config
 from jaxdqn.store.files import Table
-from jaxdqn.sweeping import Sweep
 from jaxdqn.views.console import Screen
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def run_audit(
     **settings: Any,
 ) -> "Audit":
     """Do all that `python -m jaxdqn.audit` does. `points` is a side of the finer grid."""
-    from jaxdqn.auditing import audit  # matplotlib is slow to import
+    from jaxdqn.jobs.auditing import audit  # matplotlib is slow to import
 
     return audit(_config(base, settings), points, find_limit, Screen(quiet))
 

@@ -16,7 +16,7 @@ from jaxdqn.settings.baseline import choose_baseline
 from jaxdqn.settings.sources import read_baseline
 
 if TYPE_CHECKING:
-    from jaxdqn.host.results import Results
+    from jaxdqn.analysis.results import Results
 
 
 def main(argv: Sequence[str]) -> None:
@@ -29,7 +29,7 @@ def main(argv: Sequence[str]) -> None:
     add("--trust", action="store_true", help="let --run import the code that the folder names")
     arguments = parser.read(argv)
 
-    from jaxdqn.host.results import Results
+    from jaxdqn.analysis.results import Results
     from jaxdqn.store import files
     from jaxdqn.views import page, style
     from jaxdqn.views.console import Screen
@@ -56,7 +56,7 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _pictures(results: "Results", run: int, format: str) -> Iterator[tuple[str, bytes]]:
-    from jaxdqn.host.playback import Player
+    from jaxdqn.analysis.playback import Player
     from jaxdqn.views import animation, plots, style
 
     drawings = {

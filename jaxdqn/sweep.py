@@ -22,7 +22,7 @@ from jaxdqn.settings.config import SPECS
 from jaxdqn.settings.study import resolve
 
 if TYPE_CHECKING:
-    from jaxdqn.sweeping import Sweep
+    from jaxdqn.jobs.sweeping import Sweep
 
 
 def main(argv: Sequence[str]) -> None:
@@ -43,8 +43,9 @@ def main(argv: Sequence[str]) -> None:
     if options["device"] == "cpu":
         os.environ["JAX_PLATFORMS"] = "cpu"  # leave any GPU's memory alone
 
-    from jaxdqn.host import cluster, kernel, machine
-    from jaxdqn.sweeping import Sweep
+    from jaxdqn.fast import kernel
+    from jaxdqn.jobs.sweeping import Sweep
+    from jaxdqn.running import cluster, machine
     from jaxdqn.views.console import Screen
 
     # XLA's threads do not know a container's quota, and spare ones spin, halving the speed.

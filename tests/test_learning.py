@@ -6,7 +6,7 @@ import pytest
 import jaxdqn
 from benchmarks.learning import gymnasium_return
 from examples import double_pendulum, own_vmap
-from jaxdqn.host.stats import iqm
+from jaxdqn.analysis.stats import iqm
 
 
 def test_mountain_car_is_solved_and_scores_the_same_in_gymnasium(tmp_path):

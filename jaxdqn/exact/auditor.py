@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxdqn.device.task import Task
+from jaxdqn.agent.task import Task
 from jaxdqn.errors import InputError
 from jaxdqn.exact import continuous, finite, grid, paths
 from jaxdqn.exact.dynamics import Dynamics, Term, TooLargeError

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxdqn.device.task import Task
+from jaxdqn.agent.task import Task
 from jaxdqn.errors import unknown
 from jaxdqn.exact import grid
 from jaxdqn.exact.dynamics import Dynamics, Term, TooLargeError

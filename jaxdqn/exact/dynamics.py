@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxdqn.device.shaping import Transition
-from jaxdqn.device.task import Task
+from jaxdqn.agent.shaping import Transition
+from jaxdqn.agent.task import Task
 from jaxdqn.exact.model import ROUNDING
 
 Term = Callable[[Transition], jax.Array]  # what a shaping adds to the reward, at coefficient 1

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdqn.device.noise import spread
 from jaxdqn.exact import strata
 from jaxdqn.exact.dynamics import Dynamics, TooLargeError, in_chunks
 from jaxdqn.exact.graph import Graph
 from jaxdqn.exact.model import horizon
+from jaxdqn.fast.noise import spread
 
 BATCHES = 12
 MAX_WORDS = 2**25  # in all states, and in the samples of one call

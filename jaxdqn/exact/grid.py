@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdqn.device.task import Task
+from jaxdqn.agent.task import Task
 from jaxdqn.exact import strata
 from jaxdqn.exact.dynamics import Dynamics, in_chunks
 from jaxdqn.exact.graph import Graph

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import define_prng_impl
 
-from jaxdqn.device.noise import spread
+from jaxdqn.fast.noise import spread
 
 # Primes below 2¹⁶, each with a prime stride that takes it about once round the 32-bit words.
 # Being prime, they spread remainders, which `randint` takes, as evenly as thresholds.

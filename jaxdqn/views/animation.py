@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from jaxdqn.host.playback import Episode, Player
-from jaxdqn.host.user_code import blame
+from jaxdqn.analysis.playback import Episode, Player
+from jaxdqn.loading.user_code import blame
 from jaxdqn.settings.schedule import Schedule, snapshot_evals
 from jaxdqn.views import style
 from jaxdqn.views.verdicts import number

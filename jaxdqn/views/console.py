@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Table
 
-from jaxdqn.host import stats
-from jaxdqn.host.results import Results
+from jaxdqn.analysis import stats
+from jaxdqn.analysis.results import Results
 from jaxdqn.settings.config import differing, env_defaults, label_names, spell
 from jaxdqn.settings.measures import JUDGED
 from jaxdqn.settings.study import Study

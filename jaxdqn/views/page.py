@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from jaxdqn.host.results import Results
+from jaxdqn.analysis.results import Results
 from jaxdqn.settings.config import spell
 from jaxdqn.settings.measures import JUDGED
 from jaxdqn.store import audits, files

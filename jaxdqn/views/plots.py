@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import EngFormatter
 
+from jaxdqn.analysis import stats
+from jaxdqn.analysis.measures import Combination
+from jaxdqn.analysis.results import Results
 from jaxdqn.errors import InputError, unknown
-from jaxdqn.host import stats
-from jaxdqn.host.measures import Combination
-from jaxdqn.host.results import Results
 from jaxdqn.settings.baseline import pair_with_baselines
 from jaxdqn.settings.config import spell
 from jaxdqn.settings.measures import CURVE_COLUMNS, MEASURES

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from jaxdqn.host.results import Results
+from jaxdqn.analysis.results import Results
 from jaxdqn.views import style
 from jaxdqn.views.verdicts import number
 
@@ -29,7 +29,7 @@ def evaluations(results: Results, run: int, ax: Axes | None = None) -> Axes:
 
 def episode(results: Results, run: int, ax: Axes | None = None) -> Axes:
     """One episode of the kept network against time: the task's profile over its actions."""
-    from jaxdqn.host.playback import Player
+    from jaxdqn.analysis.playback import Player
 
     ax, player = style.axes(ax), Player(results, run)
     (played,), entries = player.episodes(), {}
@@ -54,7 +54,7 @@ def episode(results: Results, run: int, ax: Axes | None = None) -> Axes:
 
 def policy_map(results: Results, run: int, ax: Axes | None = None, value: bool = False) -> Axes:
     """The kept network's action over the state plane, or its value there."""
-    from jaxdqn.host.playback import Player
+    from jaxdqn.analysis.playback import Player
 
     ax, player = style.axes(ax), Player(results, run)
     names, points, q_values = player.plane()

@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from typing import Any
 
-from jaxdqn.host import stats
-from jaxdqn.host.measures import Combination
-from jaxdqn.host.results import Results
+from jaxdqn.analysis import stats
+from jaxdqn.analysis.measures import Combination
+from jaxdqn.analysis.results import Results
 from jaxdqn.settings.config import env_defaults
 from jaxdqn.settings.measures import JUDGED
 from jaxdqn.store.files import as_rows

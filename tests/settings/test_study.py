@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxdqn import Config, InputError, cli
-from jaxdqn.host.builder import prepare
+from jaxdqn.loading.builder import prepare
 from jaxdqn.settings.baseline import pair_with_baselines
 from jaxdqn.settings.schedule import Schedule
 from jaxdqn.settings.study import resolve

@@ -10,7 +10,7 @@ import pytest
 
 import jaxdqn
 from jaxdqn import InputError
-from jaxdqn.host import runner
+from jaxdqn.running import runner
 from jaxdqn.settings.config import Settings
 from jaxdqn.settings.study import resolve
 from jaxdqn.store import checkpoints, files, folder, parts

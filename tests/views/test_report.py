@@ -11,7 +11,7 @@ from PIL import Image
 
 import jaxdqn
 from jaxdqn import plots, report
-from jaxdqn.host.results import Results
+from jaxdqn.analysis.results import Results
 from jaxdqn.store import files, parts
 from jaxdqn.views import page
 from tests.helpers import sweep

@@ -1,0 +1,1 @@
+"""A results folder read back: tables, statistics and policies."""

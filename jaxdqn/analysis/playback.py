@@ -1,0 +1,99 @@
+"""A stored policy played in its task, for pictures."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdqn.agent import episodes
+from jaxdqn.agent.task import flatten_obs
+from jaxdqn.analysis.results import Results
+
+MAP_POINTS = 150  # a side
+MAP_EPISODES = 32
+
+
+class Episode(NamedTuple):
+    """Each step's state, raw observation and action, as NumPy arrays with time first."""
+
+    states: Any
+    obs: np.ndarray
+    actions: np.ndarray
+    total: float  # the task's own return
+
+
+class Plane(NamedTuple):
+    """Points of the state plane, with the policy's Q-values there."""
+
+    names: list[str]
+    points: np.ndarray  # [2, ...]: a grid, or a list of visited points
+    q_values: np.ndarray  # [..., actions]
+
+
+class Player:
+    """Plays the networks of one run."""
+
+    def __init__(self, results: Results, run: int) -> None:
+        self.results, self.run, self.settings = results, run, results.settings(run)
+        builder = results.builder(self.settings)
+        self.problem = builder.problem(self.settings)
+        self.task, self.params = self.problem.task, builder.task(self.settings).params
+        shift, scale = results.stored(run, "kept").obs_scaling
+        self.hyper = builder.plain_hyper(self.settings)._replace(obs_shift=shift, obs_scale=scale)
+        self._record = jax.jit(partial(episodes.record, self.problem), static_argnums=2)
+
+    def episodes(self, network: str | int = "kept", count: int = 1) -> list[Episode]:
+        params = self.results.stored(self.run, network).params
+        played, steps = jax.device_get(self._record(params, jax.random.key(0), count, self.hyper))
+        obs = played.obs / self.hyper.obs_scale + self.hyper.obs_shift
+        obs = obs.reshape(*obs.shape[:2], *self.task.obs_shape)
+
+        def one(i: int) -> Episode:
+            taken = (self.task.own_state(played.state), obs, steps.action)
+            states, seen, actions = jax.tree.map(lambda x: x[played.running[:, i], i], taken)
+            return Episode(states, seen, actions, float(steps.episode_return[-1, i]))
+
+        return [one(i) for i in range(count)]
+
+    def profile(self, episode: Episode) -> dict[str, np.ndarray]:
+        """What the task wants plotted against time, or else the features that vary most."""
+        if not self.task.profile:
+            return dict(_liveliest(episode.obs, 4))
+        return {
+            name: np.asarray(jax.vmap(f, (0, None))(episode.states, self.params))
+            for name, f in self.task.profile.items()
+        }
+
+    def plane(self) -> Plane:
+        """A grid where the state is two declared numbers that fix the observation.
+
+        Otherwise the states that the policy visits, by two of their numbers.
+        """
+        policy, ranges, observe = (
+            self.results.policy(self.run),
+            self.task.state_ranges,
+            self.task.observe,
+        )
+        if observe and len(getattr(ranges, "_fields", ())) == 2 and self.settings.history == 1:
+            grid = np.stack(np.meshgrid(*(np.linspace(a, b, MAP_POINTS) for a, b in ranges)))
+            states = type(ranges)(*jnp.asarray(grid.reshape(2, -1)))
+            seen = jax.vmap(lambda state: flatten_obs(observe(state, self.params)))(states)
+            obs = np.asarray(seen).reshape(*grid.shape[1:], *self.task.obs_shape)
+            return Plane(list(ranges._fields), grid, np.asarray(policy.q_values(obs)))
+        played = self.episodes(count=MAP_EPISODES)
+        obs = np.concatenate([episode.obs for episode in played])
+        if len(fields := getattr(ranges, "_fields", ())) >= 2:
+            names = list(fields[:2])
+            points = np.hstack([np.stack(episode.states[:2]) for episode in played])
+        else:
+            features = _liveliest(obs, 2) * 2  # a single feature is plotted against itself
+            names, points = [x[0] for x in features[:2]], np.stack([x[1] for x in features[:2]])
+        return Plane(names, points, np.asarray(policy.q_values(obs)))
+
+
+def _liveliest(obs: np.ndarray, count: int) -> list[tuple[str, np.ndarray]]:
+    """The `count` features of [steps, ...] that vary most, by name."""
+    flat = obs.reshape(len(obs), -1)
+    return [(f"obs {i}", flat[:, i]) for i in sorted(np.argsort(-flat.std(axis=0))[:count])]

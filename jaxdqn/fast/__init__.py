@@ -1,0 +1,1 @@
+"""All that exists only for speed. Each function means what its plain name says."""

@@ -1,0 +1,120 @@
+"""The built-in network, on activations laid out as features × batch."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from itertools import pairwise
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+from jaxdqn.fast.batching import apart
+
+THIN = 4  # up to this many rows, a matrix product costs more to launch than to compute
+
+
+def written_out(a: jax.Array, b: jax.Array) -> jax.Array:
+    """`a @ b` term by term, so that it fuses with what follows."""
+    return reduce(jnp.add, [a[:, k, None] * b[k] for k in range(len(b))])
+
+
+def _product(a: jax.Array, b: jax.Array) -> jax.Array:
+    return a @ b if len(b) > THIN else written_out(*apart((a, b)))
+
+
+@jax.custom_vjp
+def affine(kernel: jax.Array, bias: jax.Array, x: jax.Array, x_t: jax.Array) -> jax.Array:
+    """[out, in], [out], [in, batch] -> [out, batch], with the usual gradients in faster forms.
+
+    `x_t` is `x.T`, however it is cheapest to come by. Only the gradient on CPU reads it.
+    """
+    return _product(kernel, x) + bias[:, None]
+
+
+def _outer(
+    g: jax.Array, x: jax.Array, x_t: jax.Array, times_vector: Callable[..., jax.Array]
+) -> jax.Array:
+    """`g @ x.T`, row by row of a thin operand."""
+    if len(x) <= THIN:
+        return jnp.stack([times_vector(g, row) for row in x], axis=1)
+    if len(g) <= THIN:
+        return jnp.stack([times_vector(x, row) for row in g])
+    return g @ x_t
+
+
+def _cpu_gradients(kernel: jax.Array, x: jax.Array, x_t: jax.Array, g: jax.Array) -> tuple:
+    """Matrix-vector products are faster here than thin matrix products and than sums."""
+    # Transpose the smaller operand, and apart: folded into the product, it forces a slow kernel.
+    if len(g) <= THIN:
+        d_x = kernel.T @ g
+    elif kernel.size <= g.size + x.size:
+        d_x = apart(kernel.T) @ g
+    else:
+        d_x = apart(apart(g.T) @ kernel).T
+    return _outer(g, x, x_t, jnp.matmul), g @ jnp.ones(g.shape[1], g.dtype), d_x, None
+
+
+def _gradients(kernel: jax.Array, x: jax.Array, x_t: jax.Array, g: jax.Array) -> tuple:
+    """On a GPU, sums over the batch share one kernel with whatever computes `g`."""
+    d_kernel = _outer(g, x, x.T, lambda matrix, row: (matrix * row).sum(axis=1))
+    return d_kernel, g.sum(axis=1), _product(kernel.T, g), None
+
+
+affine.defvjp(
+    lambda kernel, bias, x, x_t: (affine(kernel, bias, x, x_t), (kernel, x, x_t)),
+    lambda saved, g: jax.lax.platform_dependent(*saved, g, cpu=_cpu_gradients, default=_gradients),
+)
+
+
+@jax.custom_jvp
+def relu(x: jax.Array) -> jax.Array:
+    """As `jax.nn.relu`, whose maximum and masked gradient compile to slower loops on CPU."""
+    return jnp.where(x < 0, 0, x)
+
+
+relu.defjvps(lambda tangent, y, x: tangent * jnp.where(y > 0, 1, y))
+
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "relu": relu,
+    "leaky_relu": partial(jax.nn.leaky_relu, negative_slope=0.2),
+    "tanh": jnp.tanh,
+}
+VARIANCES: dict[str, tuple[float, Any]] = {
+    "lecun": (1.0, "fan_in"),
+    "xavier": (1.0, "fan_avg"),
+    "he": (2.0, "fan_in"),
+}
+
+
+class Weights(nn.Module):
+    """Draws each layer's bias and kernel, [out] and [out, in]. Flattened, they keep that order."""
+
+    widths: tuple[int, ...]  # the input's first
+    initialiser: str
+
+    @nn.compact
+    def __call__(self) -> list[tuple[jax.Array, jax.Array]]:
+        normal = nn.initializers.variance_scaling(
+            *VARIANCES[self.initialiser], "normal", in_axis=-1, out_axis=-2
+        )
+        return [
+            (
+                self.param(f"{i:02}_bias", nn.initializers.zeros, (width,), jnp.float32),
+                self.param(f"{i:02}_kernel", normal, (width, before), jnp.float32),
+            )
+            for i, (before, width) in enumerate(pairwise(self.widths))
+        ]
+
+
+def mlp(weights: Any, x: jax.Array, activation: str, activate_output: bool) -> jax.Array:
+    """[features, batch] -> [outputs, batch]. Not a method of `Weights`, which is slow to trace."""
+    activate, x_t = ACTIVATIONS[activation], x.T
+    for i, (bias, kernel) in enumerate(weights):
+        x, before = affine(kernel, bias, x, jax.lax.stop_gradient(x_t)), x
+        if activate_output or i + 1 < len(weights):
+            x = activate(x)
+        x_t = x.T
+        if len(before) <= THIN and activation != "tanh":  # cheaper anew than transposed
+            x_t = activate(written_out(*apart((before.T, kernel.T))) + bias)
+    return x

@@ -1,0 +1,223 @@
+"""An audit from start to end: check it, solve it, print it and store it."""
+
+import shlex
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxdqn.agent.shaping import Transition
+from jaxdqn.analysis.results import Results
+from jaxdqn.errors import InputError, flag
+from jaxdqn.exact import auditor
+from jaxdqn.exact.auditor import Audit, Budget, Case
+from jaxdqn.exact.dynamics import Term, TooLargeError
+from jaxdqn.loading.builder import Builder, prepare
+from jaxdqn.running.machine import Machine, cores, jax_settings
+from jaxdqn.settings.config import Config, Settings, spell
+from jaxdqn.settings.schedule import Schedule
+from jaxdqn.store import audits, files, folder, manifest
+from jaxdqn.views import audit_plots, audit_text, page, style
+from jaxdqn.views.console import Screen
+from jaxdqn.views.verdicts import number
+
+# Within a sweep: the transitions solved for each update trained, and the least budget for a model.
+WORK_PER_UPDATE = 6
+LEAST_TRANSITIONS = 100_000
+
+
+def audit(config: Config, points: int | None, find_limit: bool, screen: Screen) -> Audit:
+    study, builder = prepare(config)
+    machine, first = Machine.find(study.options["device"]), study.combinations[0]
+    _check(study.combinations)
+    if find_limit and len(_shapings(study.combinations)) == 1:
+        raise InputError("--find-limit needs a --shaping other than none.")
+    out = Path(study.options["out"]).expanduser() if study.options["out"] else None
+    with jax_settings(machine):
+        if points is not None:
+            auditor.check_points(builder.task(first), first.gamma, points, machine.host_memory)
+        if out:
+            with folder.exclusive(out):
+                _require_room(out, study.combinations)
+        screen.say(f"Solving {first.task_label} at γ {first.gamma:g}.")
+        try:
+            found = _solve(study.combinations, builder, machine, Budget(points=points), find_limit)
+        except TooLargeError as reason:
+            raise InputError(f"--env {first.env} cannot be audited: {reason}.") from None
+
+    out = out or folder.fresh("audit-")
+    with folder.exclusive(out):
+        _store(found, out)
+        if (out / manifest.NAME).exists():
+            page.write(Results(out))
+    _show(found, screen)
+    screen.say(f"Saved: {out / audits.TABLE}")
+    return replace(found, folder=out)
+
+
+def within_sweep(results: Results, builder: Builder, machine: Machine) -> list[str]:
+    """Audit a finished sweep's shapings if that is cheap. Returns what is left to the user."""
+    out, combinations = results.folder, results.manifest.combinations
+    tasks: dict[tuple[str, float], list[Settings]] = {}
+    for c in combinations:
+        if c.shaping != "none":
+            tasks.setdefault((c.task_label, c.gamma), []).append(c)
+    if not tasks:
+        return []
+    if len(tasks) > 1 or len({c.task_label for c in combinations}) > 1:
+        commands = [f"  {_command(out, own[0])}" for own in tasks.values()]
+        return ["To see whether shaping changed the tasks:", *commands[: audit_text.NAMED]]
+
+    (shaped,) = tasks.values()
+    command = f"  {_command(out, shaped[0] if len({c.gamma for c in combinations}) > 1 else None)}"
+    if not set(map(audits.label, shaped)) <= set(map(audits.label, audits.read(out))):
+        updates = sum(
+            Schedule.of(combinations[c]).updates * n for c, _, n in results.manifest.blocks
+        )
+        solved = sum(c.shaping != "potential" for c in _shapings(shaped))
+        work = max(WORK_PER_UPDATE * updates // solved, LEAST_TRANSITIONS)
+        budget = Budget(min(work, auditor.MAX_TRANSITIONS), min(400 * work, Budget().samples))
+        try:
+            _check(shaped)
+            _require_room(out, shaped)
+            _store(_solve(shaped, builder, machine, budget, False), out)
+        except InputError as reason:
+            return [f"The shaping was not audited. {reason}"]
+        except TooLargeError:
+            return ["To see whether shaping changed the task, if it can be audited:", command]
+    if any(row["verdict"].startswith(audits.INCONCLUSIVE) for row in audits.read(out)):
+        return ["For a finer audit:", command]
+    return []
+
+
+def _command(out: Path, one: Settings | None) -> str:
+    """The audit of the sweep in `out`, or of one of its tasks."""
+    words = ["python", "-m", "jaxdqn.audit", "--config", str(out / folder.CONFIG)]
+    if one is None:
+        return shlex.join([*words, "--out", str(out)])
+    words += ["--env", one.env, "--gamma", spell(one.gamma)]
+    physics = [f"{name}={spell(x)}" for name, x in one.env_params.items()]
+    return shlex.join(words + (["--env-param", *physics] if physics else []))
+
+
+def _shapings(combinations: list[Settings]) -> list[Settings]:
+    """One combination for each distinct shaping, the unshaped task first."""
+    unshaped = Settings(combinations[0] | {"shaping": "none", "signal": None, "coef": None})
+    return list({(c.shaping, c.signal, c.coef): c for c in (unshaped, *combinations)}.values())
+
+
+def _check(combinations: list[Settings]) -> None:
+    if (count := len(_shapings(combinations)) - 1) > auditor.MAX_SHAPINGS:
+        raise InputError(f"An audit takes up to {auditor.MAX_SHAPINGS} shapings, not {count}.")
+    first = combinations[0]
+    for name in ("env", "gamma", *(k for c in combinations for k in c if k.startswith("env."))):
+        if any(c.get(name) != first.get(name) for c in combinations):
+            raise InputError(f"An audit takes one value of {flag(name)}.")
+    if first.gamma > auditor.MAX_GAMMA:
+        raise InputError(f"An audit needs --gamma {auditor.MAX_GAMMA} or less, to converge.")
+
+
+def _require_room(out: Path, combinations: list[Settings]) -> None:
+    """An audit replaces an earlier one only if it covers its rows, and joins only its own task."""
+    first = combinations[0]
+    if (out / manifest.NAME).exists():
+        trained = {c.task_label for c in manifest.Manifest.read(out).combinations}
+        if first.task_label not in trained:
+            raise InputError(f"{out} holds a sweep of another task. Use another --out.")
+    covered = {"none", *map(audits.label, combinations)}
+    for row in audits.read(out):
+        same_task = (row["env"], row["gamma"]) == (first.task_label, first.gamma)
+        if not same_task or audits.label(row) not in covered:
+            raise InputError(
+                f"{out} holds a different audit ({audits.label(row)}, {row['env']}, "
+                f"γ {row['gamma']:g}). Use another --out, or delete {audits.TABLE}."
+            )
+
+
+def _solve(
+    combinations: list[Settings], builder: Builder, machine: Machine, budget: Budget, limit: bool
+) -> Audit:
+    first, task = combinations[0], builder.task(combinations[0])
+
+    def term_of(settings: Settings) -> Term:
+        shaping = builder.problem(settings).shaping
+        hyper = builder.plain_hyper(settings)._replace(coef=np.float32(1))
+
+        def term(moved: Transition) -> jax.Array:
+            return shaping(moved, task.params, hyper)
+
+        return term
+
+    terms: dict[Any, Term | None] = {("none", None): None}
+    cases = []
+    for s in _shapings(combinations):
+        if (s.shaping, s.signal) not in terms:
+            terms[s.shaping, s.signal] = term_of(s)
+        names = {name: s[name] for name in ("shaping", "signal", "coef")}
+        cases.append(Case(names, terms[s.shaping, s.signal]))
+
+    fit = machine.host_memory // auditor.TRANSITION_BYTES
+    budget = budget._replace(transitions=min(budget.transitions, fit))
+
+    def in_32_bits(function: Any, case: Any) -> Any:  # JAX's settings are a thread's own
+        with jax.enable_x64(False), jax.default_device(machine.workers[0]):
+            return function(case)
+
+    pool = ThreadPoolExecutor(max(1, min(cores(), 2 * fit // budget.transitions - 1)))
+    try:
+        found = auditor.audit(
+            task,
+            first.gamma,
+            cases,
+            budget,
+            lambda function, items: pool.map(partial(in_32_bits, function), items),
+            limit,
+        )
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    env = files.as_column([first.task_label] * len(cases))
+    return replace(found, table=found.table | {"env": env})
+
+
+def _store(found: Audit, out: Path) -> None:
+    files.write_csv(out / audits.TABLE, found.table)
+    figures = {audits.REGRET: style.figure(partial(audit_plots.regret, found))}
+    if found.maps is not None:
+        figures[audits.POLICIES] = audit_plots.policies(found)
+    if any(map(audits.changes, files.as_rows(found.table))):
+        figures[audits.PATHS] = audit_plots.paths(found)
+    for name in audits.PICTURES:
+        if name in figures:
+            files.write_bytes(out / name, style.render(figures[name]))
+        else:  # an earlier audit's
+            (out / name).unlink(missing_ok=True)
+
+
+def _show(found: Audit, screen: Screen) -> None:
+    rows = files.as_rows(found.table)
+
+    def within(value: float, error: float) -> str:
+        return number(value) + (f" ± {error:.2g}" if error else "")
+
+    screen.table(
+        ["shaping", "true return", "regret", "discounted regret", "verdict"],
+        (
+            [
+                audits.label(row),
+                within(row["true_return"], row["error"]),
+                number(row["regret"]),
+                within(row["discounted_regret"], row["discounted_error"]),
+                row["verdict"],
+            ]
+            for row in rows
+        ),
+    )
+    if changed := [i for i, row in enumerate(rows) if audits.changes(row)]:
+        worst = max(changed, key=lambda i: rows[i]["discounted_regret"])
+        screen.table(*audit_text.side_by_side(found, worst))
+    for sentence in audit_text.details(rows):
+        screen.say(sentence)

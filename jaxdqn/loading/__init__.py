@@ -1,0 +1,1 @@
+"""The user's tasks and code: loaded, checked and fingerprinted."""

@@ -1,0 +1,1 @@
+"""Runs planned, compiled and trained on this machine's devices."""

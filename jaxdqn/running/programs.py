@@ -1,0 +1,102 @@
+"""A trainer's functions, compiled for a batch of runs on one device."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend import core
+from jax.sharding import SingleDeviceSharding
+
+from jaxdqn.fast import kernel
+from jaxdqn.running.machine import Machine
+from jaxdqn.running.plan import Group
+
+GPU_OPTIONS = {"xla_gpu_shard_autotuning": False}  # each process compiles programs of its own
+
+
+class Programs(NamedTuple):
+    """Every argument and result has a leading axis of runs."""
+
+    advance: Any  # (state, hyper, until) -> state; first, as the slowest to compile
+    init: Any  # (seeds, hyper) -> state
+    finish: Any  # (state, hyper) -> outcome
+
+
+def cpu_options(as_kernel: bool) -> dict[str, Any]:
+    # Every core has a run of its own, and a loop that XLA shares out no longer vectorises.
+    passes_off = ["cpu-parallel-task-assigner"]
+    if as_kernel:
+        passes_off += kernel.PASSES_OFF
+    elif kernel.enabled():
+        passes_off += ["cse_barrier_expander"]  # so that `apart` holds
+    return {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies in the loop
+        "xla_disable_hlo_passes": ",".join(passes_off),
+    } | (kernel.OPTIONS if as_kernel else {})
+
+
+def over_runs(function: Callable[..., Any], batched: bool) -> Callable[..., Any]:
+    """`vmap`; or, for a single run, the plain function, whose branches really skip work."""
+    if batched:
+        return jax.vmap(function)
+
+    def single(*args: Any) -> Any:
+        return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], args)))
+
+    return single
+
+
+def for_cpu(function: Callable[..., Any], *args: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """`function` for arguments of these shapes, as one kernel if that suits it, and its options."""
+    jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*args)
+    as_kernel = kernel.suits(jaxpr.jaxpr)
+    flat = kernel.single(jaxpr) if as_kernel else core.jaxpr_as_fun(jaxpr)
+
+    def program(*args: Any) -> Any:
+        return jax.tree.unflatten(jax.tree.structure(result), flat(*jax.tree.leaves(args)))
+
+    return program, cpu_options(as_kernel)
+
+
+def lower(group: Group, batched: bool, sharding: Any) -> Iterator[Any]:
+    """The members of Programs, one by one, ready to compile."""
+    trainer, (device,) = group.trainer, sharding.device_set
+
+    def init(seed: jax.Array, hyper: Any) -> Any:
+        return trainer.init(jax.random.key(seed, impl="threefry2x32"), hyper)
+
+    def one(function: Callable[..., Any], *args: Any, donate: tuple[int, ...] = ()) -> Any:
+        options = {} if device.platform == "cpu" else GPU_OPTIONS
+        if device.platform == "cpu" and not batched:
+            function, options = for_cpu(function, *args)
+        shapes = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((group.width, *x.shape), x.dtype, sharding=sharding),
+            args,
+        )
+        batch = over_runs(function, batched)
+        return jax.jit(
+            batch, donate_argnums=donate, out_shardings=sharding, compiler_options=options
+        ).lower(*shapes)
+
+    yield one(trainer.advance, group.state, trainer.hyper, np.int32(0), donate=(0,))
+    yield one(init, np.uint32(0), trainer.hyper)
+    yield one(trainer.finish, group.state, trainer.hyper)
+
+
+def compile_group(group: Group, machine: Machine) -> dict[Any, Programs]:
+    """The programs of each device that the group uses. Each compiles while the next is traced."""
+    pool = ThreadPoolExecutor(len(machine.workers) + 1)
+    try:
+        jobs = {
+            device: [
+                pool.submit(lowered.compile)
+                for lowered in lower(group, machine.batched, SingleDeviceSharding(device))
+            ]
+            for device in dict.fromkeys(machine.workers[: group.workers])
+        }
+        return {device: Programs(*(job.result() for job in own)) for device, own in jobs.items()}
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the compiler
