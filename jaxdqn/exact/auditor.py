@@ -114,14 +114,19 @@ def audit(
                 return solver, found
             solver = finer
 
-    def limits(term: Term) -> tuple[float, float]:
-        coef = next((c.names["coef"] for c in cases if c.term is term and c.names["coef"]), 1)
-        if first.is_potential(term):
+    def limits(case: Case) -> tuple[float, float]:
+        assert case.term
+        coef = case.names["coef"] or 1
+        if first.is_potential(case.term):
             return math.copysign(math.inf, coef), math.copysign(math.inf, coef)
-        return find_limit(partial(first.find, term), coef, 1e-3 if is_finite else 0.05)
+        return find_limit(partial(first.find, case.term), coef, 1e-3 if is_finite else 0.05)
+
+    def ray(case: Case) -> tuple[Term | None, bool]:
+        return case.term, (case.names["coef"] or 0) < 0
 
     settled = list(each(settle, cases))
-    turns = dict(zip(terms, each(limits, terms), strict=True)) if with_limit else {}
+    rays = {ray(case): case for case in cases if case.term and with_limit}
+    turns = dict(zip(rays, each(limits, rays.values()), strict=True))
     rows, traced, note = [], [], _note(first, task)
     for case, (solver, found) in zip(cases, settled, strict=True):
         paying = case.term if found.changes else None
@@ -130,7 +135,7 @@ def audit(
         )
         rows.append(_row(case, solver, found, traced[-1].loop) | {"gamma": gamma, "note": note})
         if with_limit:
-            safe, limit = turns[case.term] if case.term else (math.nan, math.nan)
+            safe, limit = turns.get(ray(case), (math.nan, math.nan))
             rows[-1] |= {"coef_limit": limit, "coef_safe": safe}
     maps = [found.actions for _, found in settled if found.actions is not None]
     return Audit(as_table(rows), traced, np.stack(maps) if maps else None, task)
@@ -162,9 +167,10 @@ def _row(case: Case, solver: Solver, found: Finding, loop: paths.Loop | None) ->
 
 def _note(solver: Solver, task: Task) -> str | None:
     """What the reader should know of the unshaped optimum itself."""
-    if (best := solver.best_return()) is None:
+    best, found = solver.best_return(), solver.unshaped
+    if best is None or best <= found.optimal.true_return + found.return_error + 1e-9 * abs(best):
         return solver.unsound and f"The unshaped optimum is unsure: {solver.unsound}."
-    share = solver.unshaped.optimal.ended
+    share = found.optimal.ended
     words = (
         f"The discounted optimum does not finish within the time limit of {task.max_steps:,} steps"
         + (f" in {1 - share:.0%} of episodes" if share else "")

@@ -29,7 +29,7 @@ def check_ranges(task: Task) -> None:
     """Raises TooLargeError with the reason why `task` fits no grid."""
     ranges = task.state_ranges
     if ranges is None:
-        raise TooLargeError("a continuous task must be plain functions that declare STATE_RANGES")
+        raise TooLargeError("a grid needs plain functions that declare STATE_RANGES")
     state = jax.eval_shape(lambda: task.reset(jax.random.key(0), task.params)[0])
     if not hasattr(state, "_fields") or type(ranges) is not type(state):
         raise TooLargeError("for a grid its state and STATE_RANGES must be the same NamedTuple")
@@ -141,7 +141,7 @@ class Continuous:
         if found.changes and not own.mean() - other.mean() > found.regret:
             doubt = f"the shaped solution does not beat the unshaped one; {self.advice}"
             return found._replace(doubt=doubt)
-        return found
+        return found.unless_hidden()
 
     def best_return(self) -> float | None:
         fine, played = self.fine, self.fine.unshaped.episodes

@@ -44,6 +44,15 @@ class Finding(NamedTuple):
     def settled(self) -> bool:
         return self.changes or self.preserves
 
+    def unless_hidden(self) -> "Finding":
+        """Not `preserves` if the true return falls, at steps that discounting all but ignores."""
+        lost = self.optimal.true_return - self.shaped.true_return
+        seen = self.return_error + RESOLUTION * abs(self.optimal.true_return)
+        if not (self.preserves and lost > seen):
+            return self
+        doubt = f"it costs {lost:.3g} so late that this γ hides it; try a larger --gamma"
+        return self._replace(doubt=doubt, refinable=False)
+
 
 class Solver(Protocol):
     """A task at one resolution."""
@@ -75,7 +84,7 @@ def verdict(found: Finding, advice: str) -> str:
     if not found.changes:
         vague = f"a discounted regret of {found.regret:.2g} ± {found.error:.2g} cannot tell"
         return f"{INCONCLUSIVE}: {found.doubt or f'{vague}; {advice}'}"
-    if optimal.ended > 0 and shaped.ended == 0:
+    if optimal.ended >= 0.5 and shaped.ended == 0:
         return NEVER
     lost = optimal.true_return - shaped.true_return
     if lost > found.return_error:

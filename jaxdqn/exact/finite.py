@@ -56,8 +56,10 @@ class Finite:
         solution = model.solve(reward, precision=self.precision)
         own = np.vstack([self.start, starts[: 0 if sampled else None]])
         self.replicas = [Replica(model, reward, solution, own)]
-        if sampled:
+        if size > 1:
             self.method += f", with {BATCHES * size:,} samples of each step"
+            self.method += " (a rarer outcome may be missed)"
+        if sampled:
 
             def replica(batch: int) -> Replica:
                 model, reward = graph.model(batch)
@@ -84,7 +86,8 @@ class Finite:
         graph = enumerator.graph(size)
         if size > 1:
             least = min(strata.SIZES[2], _affordable(graph, most_samples))
-            size = max(least, _affordable(graph, min(FIRST_SAMPLES, most_samples)))
+            usual = min(strata.SIZES[4], _affordable(graph, most_samples // 2))
+            size = max(least, usual, _affordable(graph, min(FIRST_SAMPLES, most_samples)))
             graph = enumerator.graph(size)
         return cls(enumerator, graph, size, most_samples)
 
@@ -135,7 +138,7 @@ class Finite:
                 )
         lost = self._optimal[:, 1] - plays[:, 1]
         return_error = max(self.unshaped.return_error, _spread(plays)[1], _spread(lost))
-        return Finding(
+        found = Finding(
             self.unshaped.optimal,
             Play(*plays[0]),
             regret,
@@ -145,6 +148,7 @@ class Finite:
             doubt,
             self._path(policies[0]),
         )
+        return found.unless_hidden() if error or not self.dynamics.gamma else found
 
     def best_return(self) -> float | None:
         model, reward, solution, _ = self.replicas[0]
@@ -208,4 +212,5 @@ def _affordable(graph: Graph, samples: int) -> int:
 
 def _spread(figures: np.ndarray) -> np.ndarray:
     """The furthest that any row lies from the first."""
-    return np.abs(figures - figures[0]).max(axis=0)
+    spread = np.abs(figures - figures[0]).max(axis=0)
+    return np.where(spread > ROUNDING * np.abs(figures[0]), spread, 0)

@@ -19,7 +19,7 @@ from jax.extend import core
 from jaxdqn.fast import rewrites
 
 # The attribute that asks for a kernel is internal to XLA, and an operation that the emitter lacks
-# can abort the process. So only what tests/host/test_kernel.py has passed on is allowed.
+# can abort the process. So only what tests/fast/test_kernel.py has passed on is allowed.
 RELEASES = {(0, 10), (0, 11)}
 OPERATIONS = frozenset(
     """abs acos add add_any and argmax argmin asin atan atan2 bitcast_convert_type broadcast_in_dim

@@ -68,12 +68,14 @@ def within_sweep(results: Results, builder: Builder, machine: Machine) -> list[s
             tasks.setdefault((c.task_label, c.gamma), []).append(c)
     if not tasks:
         return []
-    if len(tasks) > 1 or len({c.task_label for c in combinations}) > 1:
-        commands = [f"  {_command(out, own[0])}" for own in tasks.values()]
+    if len(tasks) > 1 or len({(c.task_label, c.gamma) for c in combinations}) > 1:
+        commands = [f"  {_command(own)}" for own in tasks.values()]
         return ["To see whether shaping changed the tasks:", *commands[: audit_text.NAMED]]
 
     (shaped,) = tasks.values()
-    command = f"  {_command(out, shaped[0] if len({c.gamma for c in combinations}) > 1 else None)}"
+    command = "  python -m jaxdqn.audit " + shlex.join(
+        map(str, ["--config", out / folder.CONFIG, "--out", out])
+    )
     if not set(map(audits.label, shaped)) <= set(map(audits.label, audits.read(out))):
         updates = sum(
             Schedule.of(combinations[c]).updates * n for c, _, n in results.manifest.blocks
@@ -94,13 +96,13 @@ def within_sweep(results: Results, builder: Builder, machine: Machine) -> list[s
     return []
 
 
-def _command(out: Path, one: Settings | None) -> str:
-    """The audit of the sweep in `out`, or of one of its tasks."""
-    words = ["python", "-m", "jaxdqn.audit", "--config", str(out / folder.CONFIG)]
-    if one is None:
-        return shlex.join([*words, "--out", str(out)])
-    words += ["--env", one.env, "--gamma", spell(one.gamma)]
-    physics = [f"{name}={spell(x)}" for name, x in one.env_params.items()]
+def _command(shaped: list[Settings]) -> str:
+    """The audit of some combinations of one task."""
+    first, words = shaped[0], ["python", "-m", "jaxdqn.audit"]
+    for name in ("env", "gamma", "shaping", "signal", "coef"):
+        values = list(dict.fromkeys(spell(c[name]) for c in shaped if c[name] is not None))
+        words += [flag(name), *values] if values else []
+    physics = [f"{name}={spell(x)}" for name, x in first.env_params.items()]
     return shlex.join(words + (["--env-param", *physics] if physics else []))
 
 
@@ -125,9 +127,9 @@ def _require_room(out: Path, combinations: list[Settings]) -> None:
     """An audit replaces an earlier one only if it covers its rows, and joins only its own task."""
     first = combinations[0]
     if (out / manifest.NAME).exists():
-        trained = {c.task_label for c in manifest.Manifest.read(out).combinations}
-        if first.task_label not in trained:
-            raise InputError(f"{out} holds a sweep of another task. Use another --out.")
+        trained = {(c.task_label, c.gamma) for c in manifest.Manifest.read(out).combinations}
+        if (first.task_label, first.gamma) not in trained:
+            raise InputError(f"{out} holds a sweep of another task or γ. Use another --out.")
     covered = {"none", *map(audits.label, combinations)}
     for row in audits.read(out):
         same_task = (row["env"], row["gamma"]) == (first.task_label, first.gamma)

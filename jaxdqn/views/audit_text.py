@@ -60,8 +60,8 @@ def details(rows: list[dict[str, Any]]) -> list[str]:
         elif limit == 0:
             sentences.append(f"With {name}, every coefficient tried changes the optimum.")
         elif not math.isnan(safe):
-            turn = "no change was found" if math.isnan(limit) else f"it changes from {limit:.4g}"
-            sentences.append(f"With {name}, the optimum is kept up to coef {safe:.4g}; {turn}.")
+            turn = "no change was found" if math.isnan(limit) else f"it changes from {limit:.5g}"
+            sentences.append(f"With {name}, the optimum is kept up to coef {safe:.5g}; {turn}.")
     sentences += [row["note"] for row in rows if isinstance(row["note"], str)]
     if methods := list(dict.fromkeys(row["method"] for row in rows if row["method"])):
         sentences.append(f"Solved on {', then '.join(methods)}.")
@@ -94,7 +94,9 @@ def side_by_side(audit: "Audit", changed: int) -> tuple[list[str], list[list[str
         return f"{state}: {labels[action] if action < len(labels) else f'action {action}'}"
 
     ends = list(map(length, pair))
-    steps = sorted({*np.linspace(0, max(ends), PATH_ROWS).round().astype(int).tolist(), *ends})
+    parting = np.flatnonzero(pair[0].actions[: min(ends)] != pair[1].actions[: min(ends)])[:1]
+    spread = np.linspace(0, max(ends), PATH_ROWS).round().astype(int)
+    steps = sorted({*spread.tolist(), *parting.tolist(), *ends})
     label = audits.label(as_rows(audit.table)[changed])
     rows = [[str(step), *(cell(path, step) for path in pair)] for step in steps]
     return ["step", "the optimum", f"with {label}"], rows

@@ -83,6 +83,19 @@ def test_a_shaping_that_makes_every_policy_optimal_does_not_preserve(tmp_path):
     assert table.verdict[1].startswith("inconclusive: the shaped task has several")
 
 
+def test_a_loss_that_discounting_hides_is_not_called_preserving(tmp_path):
+    env = worlds.room(2, (1, 1), 0.0, 1.0)
+    table = audit(tmp_path, env=env, shaping=lambda t, p: -9.0 * t.terminated, gamma=0)
+    assert table.regret[1] == 1 and "larger --gamma" in table.verdict[1]
+
+
+def test_each_sign_of_the_coefficient_has_its_own_limit(tmp_path):
+    table = audit(
+        tmp_path, env=worlds.room(3, (2, 2)), shaping="bonus", coef=[-1, 1], find_limit=True
+    )
+    assert np.isnan(table.coef_limit[1]) and 0 < table.coef_limit[2] < 1
+
+
 def test_huge_rewards_and_coefficients_hide_nothing(tmp_path):
     cases = [{"shaping": "bonus", "coef": 1}, {"shaping": "potential", "coef": 1e9}]
     table = audit(tmp_path, env=worlds.line(-1, 4, (-1e6, -1.0, -1.0), 150), case=cases)
@@ -215,3 +228,5 @@ def test_an_audit_in_a_sweeps_folder_joins_its_report_and_is_not_overwritten(stu
         audit(study_copy, env="mountain_car")
     with pytest.raises(jaxdqn.InputError, match="a sweep of another task"):
         audit(study_copy, env="pendulum")
+    with pytest.raises(jaxdqn.InputError, match="another task or γ"):
+        audit(study_copy, config=study_copy / "repeat.toml", gamma=0.5)

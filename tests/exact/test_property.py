@@ -78,9 +78,7 @@ def verdicts(seed, out):
     ],
 )
 def test_no_verdict_is_wrong_and_few_are_inconclusive(seeds, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "jaxdqn.jobs.auditing._store", lambda *_: None
-    )  # pictures take the most time
+    monkeypatch.setattr("jaxdqn.jobs.auditing._store", lambda *_: None)  # pictures are slow
     found = [word for seed in seeds for word in verdicts(seed, tmp_path)]
     assert found.count("inconclusive:") <= 0.05 * len(found)
     assert 0.5 < found.count("preserves") / len(found) < 0.95
