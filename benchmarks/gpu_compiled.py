@@ -63,7 +63,7 @@ def inspect(card: Any, runs: int, settings: dict[str, Any]) -> Row:
         compiled = [program.compile() for program in programs.lower(group, True, sharding)]
     bodies = kernels(compiled[0].as_text())
     step = next(body for body in bodies.values() if any("jvp" in line for line in body))
-    ring = re.compile(rf"= f32\[{runs},{group.trainer.settings.buffer_size},\d+\]")
+    ring = re.compile(rf"= f32\[{runs},{group.trainer.static.buffer_size},\d+\]")
     moves = [x for body in bodies.values() for x in body if ring.search(x)]
     peaks = [
         m.argument_size_in_bytes

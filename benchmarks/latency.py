@@ -13,7 +13,7 @@ import numpy as np
 import jaxdqn
 from benchmarks.common import Row, flags, python, sweep, timing
 from benchmarks.throughput import workload
-from jaxdqn.fast.kernel import TILE_FLAG
+from jaxdqn.fast.xla import TILE_FLAG
 
 LOAD = """
 import sys, time

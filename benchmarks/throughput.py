@@ -10,19 +10,18 @@ from typing import Any
 
 from benchmarks import peers
 from benchmarks.common import ARTICLE, Row, sweep, timing
-from jaxdqn.fast import kernel
+from jaxdqn.fast import xla
 from jaxdqn.running.machine import cores
-from jaxdqn.running.programs import cpu_options
-from jaxdqn.settings.config import spell
+from jaxdqn.settings.combination import spell
 
 CPU_FLAGS, KERNEL_FLAGS = (
-    " ".join(f"--{name}={spell(x)}" for name, x in cpu_options(as_kernel).items())
+    " ".join(f"--{name}={spell(x)}" for name, x in xla.cpu_options(as_kernel).items())
     for as_kernel in (False, True)
 )
 XLA_FLAGS = {
     "": "",
     ", our flags": CPU_FLAGS,
-    ", our kernel's flags": f"{KERNEL_FLAGS} {kernel.TILE_FLAG}",
+    ", our kernel's flags": f"{KERNEL_FLAGS} {xla.TILE_FLAG}",
 }
 ARRANGEMENTS = {"vmap": "jit(vmap)", "pmap": "pmap(vmap)", "map": "one run a core"}
 USUAL_WINNER = ("pmap", ", our flags")

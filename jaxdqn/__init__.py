@@ -7,22 +7,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxdqn.agent.hyper import Hyper
     from jaxdqn.agent.loop import Trainer
-    from jaxdqn.agent.shaping import Transition
+    from jaxdqn.agent.types import Episode, Rule, Sample, Transition
     from jaxdqn.analysis.policy import Policy
     from jaxdqn.analysis.results import Results, load
     from jaxdqn.api import check_env, make_trainer, run, run_audit
     from jaxdqn.errors import InputError, StorageError
-    from jaxdqn.settings.config import Config
+    from jaxdqn.settings.config import Config, Hyper
     from jaxdqn.views import plots
 
 __all__ = [
     "Config",
+    "Episode",
     "Hyper",
     "InputError",
     "Policy",
     "Results",
+    "Rule",
+    "Sample",
     "StorageError",
     "Trainer",
     "Transition",
@@ -36,13 +38,12 @@ __all__ = [
 
 _HOMES = {
     "api": ("check_env", "make_trainer", "run", "run_audit"),
-    "agent.hyper": ("Hyper",),
-    "agent.shaping": ("Transition",),
+    "agent.types": ("Episode", "Rule", "Sample", "Transition"),
     "agent.loop": ("Trainer",),
     "errors": ("InputError", "StorageError"),
     "analysis.policy": ("Policy",),
     "analysis.results": ("Results", "load"),
-    "settings.config": ("Config",),
+    "settings.config": ("Config", "Hyper"),
 }
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from jaxdqn.agent.loop import Trainer
 from jaxdqn.analysis.results import Results
 from jaxdqn.errors import InputError, unknown
-from jaxdqn.fast.kernel import preferred_tile
+from jaxdqn.fast.xla import preferred_tile
 from jaxdqn.jobs.sweeping import Sweep
 from jaxdqn.loading.builder import prepare
 from jaxdqn.settings.config import SPECS, Config

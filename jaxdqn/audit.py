@@ -11,7 +11,18 @@ from collections.abc import Sequence
 
 from jaxdqn import cli
 
-SETTINGS = ("preset", "config", "env", "env_param", "shaping", "signal", "coef", "gamma", "device")
+SETTINGS = (
+    "preset",
+    "config",
+    "env",
+    "env_param",
+    "shaping",
+    "signal",
+    "coef",
+    "param",
+    "gamma",
+    "device",
+)
 
 
 def main(argv: Sequence[str]) -> None:

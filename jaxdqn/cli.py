@@ -13,7 +13,8 @@ from threading import Timer
 from typing import Any, NoReturn
 
 from jaxdqn.errors import InputError, StorageError, flag, unknown
-from jaxdqn.settings.config import RUN_SETTINGS, SPECS, Config, spell
+from jaxdqn.settings.combination import spell
+from jaxdqn.settings.config import FAMILIES, RUN_SETTINGS, SPECS, Config
 from jaxdqn.settings.values import comma_list
 
 
@@ -45,9 +46,12 @@ class Parser(argparse.ArgumentParser):
 
     def add_settings(self, names: Iterable[str]) -> None:
         for name in names:
-            spec, options = SPECS[name], {}
-            if name in (*RUN_SETTINGS, "env_param", "baseline"):
+            spec = SPECS[name]
+            options: dict[str, Any] = {}
+            if name in (*RUN_SETTINGS, *FAMILIES, "baseline"):
                 options = {"nargs": "*" if type(spec.default) is bool else "+", "action": "extend"}
+            elif type(spec.default) is bool:
+                options = {"nargs": "?", "const": "true"}
             default = "" if spec.default is None else f" (default: {spell(spec.default)})"
             kind = {bool: "BOOL", int: "N", float: "X"}.get(type(spec.default), "TEXT")
             self.section(spec.section).add_argument(
@@ -67,12 +71,12 @@ class Parser(argparse.ArgumentParser):
 def config_from(arguments: argparse.Namespace) -> Config:
     given = {k: x for k, x in vars(arguments).items() if k in SPECS and x is not None}
     given = {name: True if value == [] else value for name, value in given.items()}
-    if "env_param" in given:
-        given["env_param"] = _env_params(given["env_param"])
+    for family in FAMILIES.keys() & given.keys():
+        given[family] = _entries(family, given[family])
     return Config(**given)
 
 
-def _env_params(words: list[str]) -> dict[str, list[str]]:
+def _entries(family: str, words: list[str]) -> dict[str, list[str]]:
     """`gravity=1,2 force=3`; spaces may stand for `=` and `,`."""
     found: dict[str, list[str]] = {}
     name, values = "", None
@@ -83,10 +87,10 @@ def _env_params(words: list[str]) -> dict[str, list[str]]:
         ):
             name, values = key, found.setdefault(key, [])
         elif values is None:
-            raise InputError(f"--env-param takes NAME=VALUE, not {word!r}.")
+            raise InputError(f"{flag(family)} takes NAME=VALUE, not {word!r}.")
         else:
             rest = word
-        values += comma_list(f"env.{name}", rest)
+        values += comma_list(FAMILIES[family] + name, rest)
     return found
 
 

@@ -28,4 +28,6 @@ def flag(name: str) -> str:
     """How a setting is spelt on the command line."""
     if name.startswith("env."):
         return f"--env-param {name.removeprefix('env.')}"
+    if name.startswith("param."):
+        return f"--param {name.removeprefix('param.')}"
     return "--" + name.replace("_", "-")

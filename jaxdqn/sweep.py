@@ -39,18 +39,17 @@ def main(argv: Sequence[str]) -> None:
     )
     arguments = parser.read(argv)
     config = cli.config_from(arguments)
-    options = resolve(config, declared=lambda *_: {}).options  # most mistakes, before JAX loads
+    options = resolve(config).options  # most mistakes, before JAX loads
     if options["device"] == "cpu":
         os.environ["JAX_PLATFORMS"] = "cpu"  # leave any GPU's memory alone
 
-    from jaxdqn.fast import kernel
+    from jaxdqn.fast import xla
     from jaxdqn.jobs.sweeping import Sweep
     from jaxdqn.running import cluster, machine
     from jaxdqn.views.console import Screen
 
-    # XLA's threads do not know a container's quota, and spare ones spin, halving the speed.
-    os.environ.setdefault("PJRT_NPROC", str(machine.cores()))
-    with kernel.preferred_tile():
+    xla.use_cores(machine.cores())
+    with xla.preferred_tile():
         if arguments.coordinator or (options["shard"] is None and cluster.launched()):
             shard = "{}/{}".format(*cluster.join(arguments.coordinator, options))
             config = replace(config, shard=shard)

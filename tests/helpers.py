@@ -3,9 +3,7 @@
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
 from pathlib import Path
-from unittest import mock
 
 import jax
 import numpy as np
@@ -48,11 +46,7 @@ def command(module, *words, **options):
 def sweep(out, report=False, **settings):
     """A tiny sweep. Drawing the report would take most of its time, so it is left out unasked."""
     settings = {"env": "mountain_car", "seeds": 2, "quiet": True} | TINY | settings
-    with ExitStack() as patches:
-        if not report:
-            patches.enter_context(mock.patch("jaxdqn.views.page.write"))
-            patches.enter_context(mock.patch("jaxdqn.views.animation.playing", return_value=b""))
-        return jaxdqn.run(out=out, **settings)
+    return jaxdqn.run(out=out, report=report, **settings)
 
 
 def trained(trainer, seed=0, hyper=None):

@@ -1,127 +1,139 @@
-"""The DQN update."""
+"""One update: a rule's loss on a batch, and a step of the optimiser."""
 
-from collections.abc import Callable
-from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from jaxdqn.agent.experience import Batch
-from jaxdqn.agent.hyper import Hyper
-from jaxdqn.agent.network import SLICE, best_action, flatten
+from jaxdqn.agent.network import Scales, Weights, greedy
 from jaxdqn.agent.problem import Problem
+from jaxdqn.agent.replay.rows import Batch
+from jaxdqn.agent.types import Sample
+from jaxdqn.fast import flat, picks, slices
+from jaxdqn.settings.config import Hyper
 
 LOSSES = {"squared": optax.l2_loss, "huber": optax.huber_loss}
-ADAM = optax.scale_by_adam()
 
 
 class Learner(NamedTuple):
-    params: jax.Array  # [size]: flat, so that the optimiser is a few kernels in all
+    params: jax.Array  # [size]
     target_params: jax.Array  # [size]
-    adam: Any  # its `count` is the number of updates made
-    sums: tuple[jax.Array, jax.Array]  # [batch]: TD loss and Q, summed since the last evaluation
+    optimizer: Any  # its state
+    scales: Scales
+    updates: jax.Array  # made so far
 
 
-def init(problem: Problem, key: jax.Array) -> Learner:
+class Info(NamedTuple):
+    """[batch]."""
+
+    loss: jax.Array
+    q: jax.Array
+    error: jax.Array
+
+
+def init(problem: Problem, key: jax.Array, hyper: Hyper) -> Learner:
     params = problem.network.init(key)
-    sums = jnp.zeros(problem.settings.batch_size, jnp.float32)
-    return Learner(params, params, ADAM.init(params), (sums, sums))
-
-
-def _at_action(values: jax.Array, action: jax.Array, count: int) -> jax.Array:
-    """[count, batch]: `values` in each column's row `action`, and 0 elsewhere."""
-    return jnp.where(jnp.arange(count)[:, None] == action, values, 0)
-
-
-@jax.custom_vjp
-def _pick(q_values: jax.Array, action: jax.Array) -> jax.Array:
-    """Each column's value at its action. Selects fuse, where a gather would not."""
-    if len(q_values) > 8:
-        return _at_action(q_values, action, len(q_values)).sum(axis=0)
-    return reduce(jnp.add, [jnp.where(action == i, q, 0) for i, q in enumerate(q_values)])
-
-
-_pick.defvjp(  # the rows' own gradients would be padded and added, in a scalar loop
-    lambda q_values, action: (_pick(q_values, action), (q_values, action)),
-    lambda saved, g: (_at_action(g, saved[1], len(saved[0])), None),
-)
-
-
-def target_values(problem: Problem, target_weights: Any, next_obs: jax.Array) -> jax.Array:
-    """All that an update needs of the target network: [actions, batch], or its max, [1, batch]."""
-    q_values = problem.network.q_values(target_weights, next_obs)
-    return q_values if problem.settings.double else _pick(q_values, best_action(q_values))[None]
-
-
-def _in_slices(gradient_of: Callable[[tuple], tuple], weights: Any, rows: tuple) -> tuple:
-    """`gradient_of(rows)`. A CPU adds it up over slices, if a large batch divides evenly."""
-    count = len(rows[0])
-    size = next((n for n in range(SLICE, SLICE // 2, -1) if count % n == 0), count)
-    if size == count:
-        return gradient_of(rows)
-
-    def add(total: Any, some: Any) -> tuple[Any, Any]:
-        gradient, by_row = gradient_of(some)
-        return jax.tree.map(jnp.add, total, gradient), by_row
-
-    def sliced(rows: tuple) -> tuple:
-        slices = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), rows)
-        total, by_row = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, weights), slices)
-        return total, jax.tree.map(jnp.ravel, by_row)
-
-    return jax.lax.platform_dependent(rows, cpu=sliced, default=gradient_of)
+    seen = params if problem.optimizer.elementwise else problem.network.unflatten(params)
+    state = problem.optimizer.make(hyper.lr, hyper).init(seen)
+    scales = Scales(hyper.obs_shift, hyper.obs_scale, hyper.reward_scale)
+    return Learner(params, params, state, scales, jnp.int32(0))
 
 
 def update(
     problem: Problem,
     learner: Learner,
     batch: Batch,
-    next_values: jax.Array,
+    target: Weights,
+    next_target: jax.Array,
     importance: jax.Array | float,
-    lr: jax.Array,
-    ready: jax.Array,
+    progress: jax.Array,
     hyper: Hyper,
-) -> tuple[Learner, jax.Array]:
-    """One step of Adam on the TD loss, and the TD errors. `next_values` are `target_values`.
-
-    Until `ready` the gradient is zero, which leaves a fresh Adam as it is, without a branch.
-    """
+) -> tuple[Learner, Info]:
+    """`next_target` are the outputs of `target` at the batch's next observations."""
     network = problem.network
-    weights = network.unflatten(learner.params)
-    if problem.settings.double:
-        next_value = _pick(next_values, network.greedy(weights, batch.next_obs))
+    online = network.weights(learner.params, learner.scales)
+    given = _sample(problem, online, batch, target, next_target)
+
+    def loss(layers: Any, rows: tuple[jax.Array, Sample, jax.Array]) -> tuple[jax.Array, Info]:
+        obs, sample, weight = rows
+        outputs = network.outputs(online._replace(layers=layers), obs)
+        q = _batch_first(picks.pick(outputs, sample.action))
+        losses, errors = _apply_rule(
+            problem, sample._replace(q=q, q_values=_batch_first(outputs)), hyper
+        )
+        info = Info(losses, q.reshape(len(q), -1).mean(axis=1), errors)
+        return jnp.sum(weight * losses) / len(batch.obs), info
+
+    rows = batch.obs, given, jnp.broadcast_to(importance, batch.reward.shape)
+    gradient, info = slices.gradient(loss, online.layers, rows)
+    return _descend(problem, learner, flat.flatten(gradient), progress, hyper), info
+
+
+def blank_sample(shape: tuple[int, ...], *batch: int) -> Sample:
+    """For a network whose outputs have this shape."""
+    one, each = (
+        jnp.zeros((*batch, *shape[1:]), jnp.float32),
+        jnp.zeros((*batch, *shape), jnp.float32),
+    )
+    number, legal = jnp.zeros(batch, jnp.float32), jnp.ones((*batch, shape[0]), bool)
+    action = number.astype(jnp.int32)
+    return Sample(one, each, one, each, each, each, action, number, number, legal, legal)
+
+
+def _sample(
+    problem: Problem,
+    online: Weights,
+    batch: Batch,
+    target: Weights,
+    next_target: jax.Array,
+) -> Sample:
+    """All that the rule is given but the values that it learns, [batch, ...]."""
+    network, needs = problem.network, problem.needs
+    if len(next_target) == 1:  # the best action's alone
+        next_action = jnp.int32(0)
+    elif problem.static.double:
+        next_action = network.greedy(online, batch.next_obs, batch.next_legal)
     else:
-        next_value = next_values[0]
-    target = batch.reward + batch.discount * next_value
-
-    def loss(weights: Any, rows: tuple) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        obs, action, target, share = rows
-        q = _pick(network.q_values(weights, obs), action)
-        losses = jnp.asarray(LOSSES[problem.settings.loss](q, target))
-        return jnp.sum(share * losses) / len(batch.obs), (losses, q)
-
-    rows = batch.obs, batch.action, target, jnp.broadcast_to(ready * importance, target.shape)
-    gradient, (losses, q) = _in_slices(
-        partial(jax.grad(loss, has_aux=True), weights), weights, rows
-    )
-    flat, limit = flatten(gradient), jnp.where(hyper.grad_clip > 0, hyper.grad_clip, jnp.inf)
-    # As `jnp.clip`, which costs twice as much on CPU.
-    flat = jnp.where(flat > limit, limit, jnp.where(flat < -limit, -limit, flat))
-    direction, adam = ADAM.update(flat, learner.adam)
-    learner = learner._replace(
-        params=learner.params - lr * direction,
-        adam=adam._replace(count=learner.adam.count + ready),  # type: ignore[union-attr]
-        sums=jax.tree.map(lambda total, x: total + ready * x, learner.sums, (losses, q)),
-    )
-    return learner, target - q
+        next_action = greedy(next_target, batch.next_legal)
+    fields = {
+        "next_value": _batch_first(picks.pick(next_target, next_action)),
+        "next_target_values": _batch_first(next_target),
+        "action": batch.action,
+        "reward": batch.reward * online.scales.reward_scale,
+        "discount": batch.discount,
+    }
+    if needs.target_values:
+        fields["target_values"] = _batch_first(network.outputs(target, batch.obs))
+    if needs.next_values:
+        fields["next_values"] = _batch_first(network.outputs(online, batch.next_obs))
+    if batch.legal is not None and batch.next_legal is not None:
+        fields |= {"legal": batch.legal, "next_legal": batch.next_legal}
+    return blank_sample(network.shape, len(batch.obs))._replace(**fields)
 
 
-def follow(problem: Problem, learner: Learner, updates: jax.Array, hyper: Hyper) -> Learner:
-    """Move the target network as is due after `updates` scheduled updates."""
-    new, old = learner.params, learner.target_params
-    if problem.settings.polyak:
-        return learner._replace(target_params=old + hyper.polyak * (new - old))
-    due = updates % problem.settings.target_period == 0
-    return learner._replace(target_params=jnp.where(due, new, old))
+def _apply_rule(problem: Problem, samples: Sample, hyper: Hyper) -> tuple[jax.Array, jax.Array]:
+    """Each sample's loss and TD error."""
+    found = jax.vmap(lambda sample: problem.rule(sample, hyper))(samples)
+    loss, error = found if isinstance(found, tuple) else (LOSSES[problem.static.loss](found), found)
+    return jnp.ravel(loss).astype(jnp.float32), jnp.ravel(error).astype(jnp.float32)
+
+
+def _descend(
+    problem: Problem, learner: Learner, gradient: jax.Array, progress: jax.Array, hyper: Hyper
+) -> Learner:
+    """Clip the gradient, and take the optimiser's step at the decayed learning rate."""
+    gradient = picks.clip(gradient, jnp.where(hyper.grad_clip > 0, hyper.grad_clip, jnp.inf))
+    optimizer = problem.optimizer.make(hyper.lr * (1 - progress * (1 - hyper.lr_end)), hyper)
+    if problem.optimizer.elementwise:
+        change, state = optimizer.update(gradient, learner.optimizer, learner.params)
+    else:
+        gradient, layers = map(problem.network.unflatten, (gradient, learner.params))
+        change, state = optimizer.update(gradient, learner.optimizer, layers)
+        change = flat.flatten(change)
+    params = learner.params + jnp.asarray(change, jnp.float32)
+    return learner._replace(params=params, optimizer=state, updates=learner.updates + 1)
+
+
+def _batch_first(values: jax.Array) -> jax.Array:
+    return jnp.moveaxis(values, -1, 0)

@@ -1,91 +1,138 @@
-"""A Flax module as a Q-function whose parameters are one flat vector."""
+"""The Q-network: the built-in one or a Flax module, with its parameters as one flat vector."""
 
-import itertools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from flax import linen as nn
 
-from jaxdqn.fast.batching import apart
-from jaxdqn.fast.layers import Weights, mlp
-from jaxdqn.settings.config import Settings
+from jaxdqn.fast import flat, picks, slices
+from jaxdqn.fast.layers import mlp
+from jaxdqn.settings.config import Static
 
-SLICE = 128  # observations whose activations stay in a CPU's cache
+VARIANCES: dict[str, tuple[float, Any]] = {
+    "lecun": (1.0, "fan_in"),
+    "xavier": (1.0, "fan_avg"),
+    "he": (2.0, "fan_in"),
+}
 
 
-class Network(NamedTuple):
+class Scales(NamedTuple):
+    """Between the task's units and the network's."""
+
+    obs_shift: jax.Array  # [features]
+    obs_scale: jax.Array  # [features]
+    reward_scale: jax.Array
+
+
+class Weights(NamedTuple):
+    """A network ready to be applied."""
+
+    layers: Any  # by name
+    scales: Scales
+
+
+@dataclass(frozen=True)
+class Network:
+    """Values have the actions first and the batch last."""
+
+    shape: tuple[
+        int, ...
+    ]  # of one observation's outputs: [actions], or [actions, a rule's outputs]
     size: int  # of the flat vector
     init: Callable[[jax.Array], jax.Array]  # key -> [size]
-    unflatten: Callable[[jax.Array], Any]  # [size] -> weights
-    q_values: Callable[[Any, jax.Array], jax.Array]  # weights, [batch, features] -> [A, batch]
+    unflatten: Callable[[jax.Array], Any]  # [size] -> layers
+    apply: Callable[[Any, jax.Array], jax.Array]  # layers, [batch, features] -> [rows, batch]
+    dueling: bool
 
-    def greedy(self, weights: Any, obs: jax.Array) -> jax.Array:
-        """[batch, features] -> [batch]. For use under `jit`: a large batch makes a loop."""
+    def weights(self, params: jax.Array, scales: Scales) -> Weights:
+        return Weights(self.unflatten(params), scales)
 
-        def at_once(obs: jax.Array) -> jax.Array:
-            return best_action(self.q_values(weights, obs))
+    def outputs(self, weights: Weights, obs: jax.Array) -> jax.Array:
+        """Raw observations [batch, features] -> [*shape, batch].
 
-        def in_slices(obs: jax.Array) -> jax.Array:
-            padded = jnp.pad(obs, ((0, -len(obs) % SLICE), (0, 0)))
-            actions = jax.lax.map(at_once, padded.reshape(-1, SLICE, obs.shape[1]))
-            return actions.ravel()[: len(obs)]
+        With dueling heads, the last action's place holds the state's value.
+        """
+        inputs = (obs - weights.scales.obs_shift) * weights.scales.obs_scale
+        return self._heads(weights.layers, inputs)
 
-        if len(obs) <= SLICE:
-            return at_once(obs)
-        return jax.lax.platform_dependent(obs, cpu=in_slices, default=at_once)
+    def on_inputs(self, params: Any) -> Callable[[Any], jax.Array]:
+        """A function from observations that are already scaled to Q-values, [batch, actions]."""
+        layers = self.unflatten(params)
+        return lambda inputs: q_values(self._heads(layers, inputs)).T
+
+    def _heads(self, layers: Any, inputs: jax.Array) -> jax.Array:
+        out = self.apply(layers, inputs).reshape(-1, *self.shape[1:], len(inputs))
+        return out[-1] + out[:-1] - out[:-1].mean(axis=0) if self.dueling else out
+
+    def at_best(self, outputs: jax.Array, legal: jax.Array | None) -> jax.Array:
+        return picks.pick(outputs, greedy(outputs, legal))
+
+    def greedy(self, weights: Weights, obs: jax.Array, legal: jax.Array | None) -> jax.Array:
+        """[batch, features], [batch, actions] -> [batch]."""
+        return slices.map_rows(lambda x: greedy(self.outputs(weights, x[0]), x[1]), (obs, legal))
 
 
-def best_action(q_values: jax.Array) -> jax.Array:
-    """The first best action of each column of [actions, batch]."""
-    if len(q_values) > 8:
-        return jnp.argmax(q_values, axis=0).astype(jnp.int32)
-    # Comparisons fuse with their neighbours, where a reduction is a slow kernel of its own.
-    action, best = jnp.zeros(q_values.shape[1:], jnp.int32), q_values[0]
-    for i in range(1, len(q_values)):
-        action = jnp.where(q_values[i] > best, i, action)
-        best = jnp.maximum(q_values[i], best)
-    return action
+def q_values(outputs: jax.Array) -> jax.Array:
+    """[actions, batch]: the mean of each action's outputs."""
+    return outputs.mean(axis=1) if outputs.ndim == 3 else outputs
 
 
-def flatten(weights: Any) -> jax.Array:
-    # With nothing fused into it, joining is a plain copy.
-    return jnp.concatenate(apart([leaf.ravel() for leaf in apart(jax.tree.leaves(weights))]))
+def greedy(outputs: jax.Array, legal: jax.Array | None) -> jax.Array:
+    """The first best legal action, [batch]. Every greedy choice is made here."""
+    values = q_values(outputs)
+    return picks.argmax(values if legal is None else jnp.where(legal.T, values, -jnp.inf))
+
+
+class Dense(nn.Module):
+    """Draws the built-in network. Flat, a layer is its bias [out], then its kernel [out, in]."""
+
+    widths: tuple[int, ...]  # the input's first
+    initialiser: str
+
+    @nn.compact
+    def __call__(self) -> dict[str, dict[str, jax.Array]]:
+        normal = nn.initializers.variance_scaling(
+            *VARIANCES[self.initialiser], "normal", in_axis=-1, out_axis=-2
+        )
+        return {
+            f"layer_{i:02}": {
+                "bias": self.param(f"{i:02}_bias", nn.initializers.zeros, (width,), jnp.float32),
+                "kernel": self.param(f"{i:02}_kernel", normal, (width, before), jnp.float32),
+            }
+            for i, (before, width) in enumerate(pairwise(self.widths))
+        }
 
 
 def make_network(
-    settings: Settings, obs_shape: tuple[int, ...], num_actions: int, module: Any = None
+    s: Static, obs_shape: tuple[int, ...], shape: tuple[int, ...], module: Any = None
 ) -> Network:
-    """The built-in network, or the user's `module`: [batch, *obs_shape] -> [batch, outputs].
-
-    With dueling heads, the last output is the state's value and the others are advantages.
-    """
-    s = settings
+    """The built-in network, or the user's `module`: [batch, *obs_shape] -> [batch, rows]."""
 
     @jax.jit  # traced once
-    def init_weights(key: jax.Array) -> Any:
+    def draw(key: jax.Array) -> Any:
         if module is not None:
             return module.init(key, jnp.zeros((1, *obs_shape), jnp.float32))
-        widths = (math.prod(obs_shape), *map(int, s.hidden.split("x")), num_actions + s.dueling)
-        return Weights(widths, s.init).init_with_output(key)[0]
+        widths = (math.prod(obs_shape), *map(int, s.hidden.split("x")), rows(s, shape))
+        return Dense(widths, s.init).init_with_output(key)[0]
 
-    leaves, structure = jax.tree.flatten(jax.eval_shape(lambda: init_weights(jax.random.key(0))))
-    ends = list(itertools.accumulate(leaf.size for leaf in leaves))
-
-    def unflatten(params: jax.Array) -> Any:
-        pieces = apart(jnp.split(params, ends[:-1]))
-        pieces = [piece.reshape(leaf.shape) for piece, leaf in zip(pieces, leaves, strict=True)]
-        return jax.tree.unflatten(structure, pieces)
-
-    def q_values(weights: Any, obs: jax.Array) -> jax.Array:
+    def apply(weights: Any, inputs: jax.Array) -> jax.Array:
         if module is None:
-            out = mlp(weights, obs.T, s.activation, s.activate_output)
-        else:
-            out = module.apply(weights, obs.reshape(len(obs), *obs_shape)).T.astype(jnp.float32)
-        return out[-1] + out[:-1] - out[:-1].mean(axis=0) if s.dueling else out
+            return mlp(weights, inputs.T, s.activation, s.activate_output)
+        return module.apply(weights, inputs.reshape(-1, *obs_shape)).T.astype(jnp.float32)
 
     def init(key: jax.Array) -> jax.Array:
-        return flatten(init_weights(key)).astype(jnp.float32)
+        return flat.flatten(draw(key)).astype(jnp.float32)
 
-    return Network(ends[-1], init, unflatten, q_values)
+    shapes = jax.eval_shape(lambda: draw(jax.random.key(0)))
+    size = sum(leaf.size for leaf in jax.tree.leaves(shapes))
+    return Network(shape, size, init, flat.unflattener(shapes), apply, s.dueling)
+
+
+def rows(s: Static, shape: tuple[int, ...]) -> int:
+    """How many numbers the last layer gives."""
+    return (shape[0] + s.dueling) * math.prod(shape[1:])

@@ -1,24 +1,28 @@
 """Everything about a run that fixes its compiled program."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 
-from jaxdqn.agent.hyper import Hyper
 from jaxdqn.agent.network import Network
-from jaxdqn.agent.shaping import Shaping, Transition
-from jaxdqn.agent.task import Step, Task, with_values
-from jaxdqn.settings.config import Settings
+from jaxdqn.agent.task import Start, Step, Task, with_values
+from jaxdqn.agent.types import Admission, Optimizer, Sample, Shaping, Transition
+from jaxdqn.settings.config import Hyper, Static
 
 
 @dataclass(frozen=True)
 class Problem:
-    settings: Settings  # only the static ones may be read; the others arrive in Hyper
+    static: Static
     task: Task
-    shaping: Shaping
     network: Network
+    shaping: Shaping
+    rule: Callable[[Sample, Hyper], Any]
+    needs: Sample  # for each field, whether the rule reads it
+    optimizer: Optimizer
+    admission: Admission | None
 
     @property
     def features(self) -> int:
@@ -27,21 +31,22 @@ class Problem:
     def params(self, hyper: Hyper) -> Any:
         return with_values(self.task.params, hyper.env)
 
-    def reset(self, keys: jax.Array, hyper: Hyper) -> tuple[Any, jax.Array]:
-        """Start an episode for each key: the states, and observations as the network sees them."""
-        state, obs = jax.vmap(lambda key: self.task.reset(key, self.params(hyper)))(keys)
-        return state, hyper.encode(obs)
+    def reset(self, keys: jax.Array, hyper: Hyper) -> Start:
+        """Start an episode for each key."""
+        return jax.vmap(lambda key: self.task.reset(key, self.params(hyper)))(keys)
 
-    def step(
-        self, keys: jax.Array, states: Any, actions: jax.Array, hyper: Hyper
-    ) -> tuple[Step, jax.Array]:
-        """Step each environment: what happened, with observations encoded, and shaped rewards."""
-        params, own = self.params(hyper), self.task.own_state
+    def step(self, keys: jax.Array, states: Any, actions: jax.Array, hyper: Hyper) -> Step:
+        """Step each environment."""
+        params = self.params(hyper)
+        return jax.vmap(lambda k, s, a: self.task.step(k, s, a, params))(keys, states, actions)
 
-        def one(key: jax.Array, state: Any, action: jax.Array) -> tuple[Step, jax.Array]:
-            out = self.task.step(key, state, action, params)
-            moved = Transition(own(state), action, own(out.state), out.terminated, hyper.gamma)
-            shaped = out.reward + self.shaping(moved, params, hyper)
-            return out._replace(obs=hyper.encode(out.obs)), shaped
-
-        return jax.vmap(one)(keys, states, actions)
+    def shape(
+        self, memory: Any, states: Any, actions: jax.Array, out: Step, progress: Any, hyper: Hyper
+    ) -> tuple[Any, jax.Array]:
+        """The shaping's new memory, and the shaped rewards of a step."""
+        own = self.task.own_state
+        moved = Transition(
+            own(states), actions, own(out.state), out.terminated, hyper.gamma, progress
+        )
+        memory, terms = self.shaping.apply(memory, moved, self.params(hyper), hyper)
+        return memory, out.reward + hyper.coef * terms

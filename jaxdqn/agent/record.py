@@ -5,32 +5,64 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxdqn.agent.actor import Actor
-from jaxdqn.agent.experience import Batch
-from jaxdqn.agent.hyper import Hyper
-from jaxdqn.agent.learner import Learner
+from jaxdqn.agent.actor import select
+from jaxdqn.agent.learner import Info, Learner
+from jaxdqn.agent.network import Scales
+from jaxdqn.agent.replay.rows import Batch
+from jaxdqn.agent.types import Episode
 from jaxdqn.fast.batching import in_any_run
-from jaxdqn.settings.config import Settings
+from jaxdqn.settings.config import Static
 from jaxdqn.settings.measures import CURVE_COLUMNS
 from jaxdqn.settings.schedule import snapshot_evals
 
 
+class Tally(NamedTuple):
+    """Sums since the last evaluation."""
+
+    episodes: tuple[jax.Array, ...]  # [envs]: their number, true and shaped returns, terminations
+    updates: tuple[jax.Array, ...]  # [batch]: the loss and Q
+    fault: jax.Array | None  # [envs]: the highest that the task reported
+
+    @classmethod
+    def zeros(cls, s: Static, checked: bool) -> "Tally":
+        envs, batch = jnp.zeros(s.num_envs, jnp.float32), jnp.zeros(s.batch_size, jnp.float32)
+        return cls((envs,) * 4, (batch,) * 2, envs.astype(jnp.int32) if checked else None)
+
+    def with_step(self, last: jax.Array, episode: Episode, fault: jax.Array | None) -> "Tally":
+        new = last, episode.true_return, episode.shaped_return, episode.terminated
+        sums = jax.tree.map(lambda total, x: jnp.where(last, total + x, total), self.episodes, new)
+        return self._replace(episodes=sums, fault=jax.tree.map(jnp.maximum, self.fault, fault))
+
+    def with_update(self, info: Info) -> "Tally":
+        return self._replace(updates=jax.tree.map(jnp.add, self.updates, (info.loss, info.q)))
+
+
+class Saved(NamedTuple):
+    """A network, with the scales that it goes with."""
+
+    params: jax.Array
+    scales: Scales
+
+
 class Record(NamedTuple):
     curve: jax.Array  # [evals, CURVE_COLUMNS]
-    kept_params: jax.Array  # the network with the best validation return so far
+    kept: Saved  # the network with the best validation return so far
     kept_return: jax.Array
-    snapshots: jax.Array  # [snapshots, size]
+    snapshots: Saved  # [snapshots]
     updates: jax.Array  # made by the last evaluation
     diverged_at: jax.Array  # the evaluation that found it; -1 while all is well
     diverged_why: jax.Array  # an index into CAUSES, or -1
 
 
-def init(settings: Settings, params: jax.Array) -> Record:
+def init(s: Static, learner: Learner) -> Record:
+    first = Saved(learner.params, learner.scales)
     return Record(
-        curve=jnp.full((settings.evals, len(CURVE_COLUMNS)), jnp.nan, jnp.float32),
-        kept_params=params,
+        curve=jnp.full((s.evals, len(CURVE_COLUMNS)), jnp.nan, jnp.float32),
+        kept=first,
         kept_return=jnp.float32(-jnp.inf),
-        snapshots=jnp.zeros((settings.snapshots, len(params)), jnp.float32),
+        snapshots=jax.tree.map(
+            lambda x: jnp.zeros((s.snapshots, *jnp.shape(x)), jnp.float32), first
+        ),
         updates=jnp.int32(0),
         diverged_at=jnp.int32(-1),
         diverged_why=jnp.int32(-1),
@@ -38,44 +70,50 @@ def init(settings: Settings, params: jax.Array) -> Record:
 
 
 def note(
-    settings: Settings,
+    s: Static,
     record: Record,
     index: jax.Array,
     score: jax.Array,
     eps: jax.Array,
     learner: Learner,
-    actor: Actor,
+    tally: Tally,
     stored: Batch,
-    hyper: Hyper,
 ) -> Record:
     """Enter evaluation `index`. A mean over no updates or no episodes is NaN."""
-    loss, q = (x.mean() / (learner.adam.count - record.updates) for x in learner.sums)
-    episodes, *sums = (x.sum() for x in actor.finished)
-    row = jnp.stack([score, loss, q / hyper.reward_scale, eps, *(x / episodes for x in sums)])
-    watched = [learner.sums, learner.adam.nu, learner.params, score]
+    loss, q = (x.mean() / (learner.updates - record.updates) for x in tally.updates)
+    episodes, *sums = (x.sum() for x in tally.episodes)
+    row = jnp.stack(
+        [score, loss, q / learner.scales.reward_scale, eps, *(x / episodes for x in sums)]
+    )
+
+    # An optimiser's single numbers, such as a best loss so far, may rightly be infinite.
+    moments = [x for x in jax.tree.leaves(learner.optimizer) if x.size > 1]
+    broken = [~_finite(x) for x in (tally.updates, moments, learner.params, score)]
     record = jax.lax.cond(  # replay is searched only once something is wrong
-        in_any_run(~_finite(watched)),
-        lambda: watch(record, index, [stored.reward, stored.next_obs, *watched]),
+        in_any_run(jnp.stack(broken).any()),
+        lambda: watch(record, index, [~_finite(stored.reward), ~_finite(stored.next_obs), *broken]),
         lambda: record,
     )
+
+    now = Saved(learner.params, learner.scales)
     keep = (score >= record.kept_return) & (record.diverged_at < 0)  # a tie keeps the later network
-    due = jnp.array(snapshot_evals(settings), jnp.int32) == index
+    due = jnp.array(snapshot_evals(s), jnp.int32) == index
     return record._replace(
         curve=record.curve.at[index].set(row.astype(jnp.float32)),
-        kept_params=jnp.where(keep, learner.params, record.kept_params),
+        kept=select(keep, now, record.kept),
         kept_return=jnp.where(keep, score, record.kept_return),
-        snapshots=jnp.where(due[:, None], learner.params, record.snapshots),
-        updates=learner.adam.count,
+        snapshots=select(due, jax.tree.map(lambda x: x[None], now), record.snapshots),
+        updates=learner.updates,
     )
 
 
-def watch(record: Record, index: jax.Array | int, suspects: list[Any]) -> Record:
-    """Note a run's first divergence. `suspects` holds the numbers behind each of CAUSES."""
-    broken = ~jnp.stack([_finite(x) for x in suspects])
-    new = broken.any() & (record.diverged_at < 0)
+def watch(record: Record, index: jax.Array | int, found: list[Any]) -> Record:
+    """Note a run's first divergence. `found` says which of CAUSES hold."""
+    causes = jnp.array(found)
+    new = causes.any() & (record.diverged_at < 0)
     return record._replace(
         diverged_at=jnp.where(new, index, record.diverged_at),
-        diverged_why=jnp.where(new, jnp.argmax(broken).astype(jnp.int32), record.diverged_why),
+        diverged_why=jnp.where(new, jnp.argmax(causes).astype(jnp.int32), record.diverged_why),
     )
 
 

@@ -1,4 +1,4 @@
-"""Reward shaping: a pure function between the env and replay, shared with the audit."""
+"""Reward shaping: terms between the env and replay, shared with the audit."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,21 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxdqn.agent.hyper import Hyper
-from jaxdqn.agent.task import Signal
+from jaxdqn.agent.types import Transition
+from jaxdqn.settings.config import Hyper
 
-
-class Transition(NamedTuple):
-    """What a shaping function is given: one step of one environment."""
-
-    state: Any
-    action: jax.Array
-    next_state: Any
-    terminated: jax.Array
-    gamma: jax.Array
-
-
-Shaping = Callable[[Transition, Any, Hyper], jax.Array]  # the term added to the reward
+Signal = Callable[[Any, Any, Hyper], jax.Array]  # (state, params, hyper)
 
 
 def _scalar(value: Any, transition: Transition) -> jax.Array:
@@ -29,29 +18,39 @@ def _scalar(value: Any, transition: Transition) -> jax.Array:
     return jnp.asarray(value, jnp.result_type(transition.gamma, jnp.float32)).reshape(())
 
 
-def built_in(signals: Sequence[Signal]) -> Shaping:
+class Stateless(NamedTuple):
+    """The Shaping that applies `function(transition, params, hyper)` to each environment."""
+
+    function: Callable[[Transition, Any, Hyper], Any]
+
+    def term(self, transition: Transition, params: Any, hyper: Hyper) -> jax.Array:
+        return _scalar(self.function(transition, params, hyper), transition)
+
+    def init(self, params: Any, hyper: Hyper) -> None:
+        return None
+
+    def apply(
+        self, memory: None, transitions: Transition, params: Any, hyper: Hyper
+    ) -> tuple[None, jax.Array]:
+        each = Transition(0, 0, 0, 0, None, None)  # type: ignore[arg-type]
+        return None, jax.vmap(lambda t: self.term(t, params, hyper), (each,))(transitions)
+
+
+def built_in(signals: Sequence[Signal]) -> Stateless:
     """None, bonus or potential on any of `signals`, as `hyper` says at run time."""
 
-    def bonus(f: Signal, transition: Transition, params: Any) -> jax.Array:
-        return _scalar(f(transition.next_state, params), transition)
+    def bonus(f: Callable[[Any], Any], t: Transition) -> jax.Array:
+        return _scalar(f(t.next_state), t)
 
-    def potential(f: Signal, transition: Transition, params: Any) -> jax.Array:
-        after = jnp.where(transition.terminated, 0, bonus(f, transition, params))
-        return transition.gamma * after - _scalar(f(transition.state, params), transition)
+    def potential(f: Callable[[Any], Any], t: Transition) -> jax.Array:
+        return t.gamma * jnp.where(t.terminated, 0, bonus(f, t)) - _scalar(f(t.state), t)
 
     def term(transition: Transition, params: Any, hyper: Hyper) -> jax.Array:
-        # A switch, so that a run on CPU computes only its own signal.
-        terms = [partial(kind, f, params=params) for kind in (bonus, potential) for f in signals]
+        bound = [partial(lambda f, state: f(state, params, hyper), f) for f in signals]
+        terms = [partial(kind, f) for kind in (bonus, potential) for f in bound]
         index = jnp.where(
             hyper.shaping > 0, 1 + (hyper.shaping - 1) * len(signals) + hyper.signal, 0
         )
-        return hyper.coef * jax.lax.switch(index, [partial(_scalar, 0), *terms], transition)
+        return jax.lax.switch(index, [partial(_scalar, 0), *terms], transition)
 
-    return term
-
-
-def custom(function: Callable[[Transition, Any], Any]) -> Shaping:
-    """The user's own function, times the coefficient."""
-    return lambda transition, params, hyper: (
-        hyper.coef * _scalar(function(transition, params), transition)
-    )
+    return Stateless(term)

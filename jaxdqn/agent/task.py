@@ -10,19 +10,33 @@ import jax.numpy as jnp
 Signal = Callable[[Any, Any], jax.Array]  # (state, params) -> a scalar
 
 
+class Start(NamedTuple):
+    """Where an environment is."""
+
+    state: Any
+    obs: Any
+    legal: Any = None  # [actions], if the task has a mask
+
+
 class Step(NamedTuple):
     state: Any
     obs: Any
     reward: jax.Array
     terminated: jax.Array  # the task ended: nothing follows
     truncated: jax.Array  # it was cut short before `max_steps`: the future still counts
+    legal: Any = None
+    fault: Any = None  # if the task is `checked`: an index into FAULTS plus 1, or 0
+
+    @property
+    def now(self) -> Start:
+        return Start(self.state, self.obs, self.legal)
 
 
 @dataclass(frozen=True)
 class Task:
     """One environment's dynamics and what it declares. Nothing here resets or counts time."""
 
-    reset: Callable[[jax.Array, Any], tuple[Any, Any]]  # (key, params) -> (state, obs)
+    reset: Callable[[jax.Array, Any], Start]  # (key, params)
     step: Callable[[jax.Array, Any, jax.Array, Any], Step]  # (key, state, action, params)
     params: Any
     num_actions: int
@@ -31,6 +45,9 @@ class Task:
     own_state: Callable[[Any], Any] = lambda state: state  # what the user's functions see
     observe: Callable[[Any, Any], Any] | None = None  # where a state alone fixes the observation
     obs_shape: tuple[int, ...] = ()  # of a raw observation; set by `for_training`
+    obs_are_bytes: bool = False
+    masked: bool = False
+    checked: bool = False
     obs_range: Any = None  # (low, high)
     signals: Mapping[str, Signal] = field(default_factory=dict)
     solved_at: float | None = None
@@ -51,6 +68,12 @@ def with_values(params: Any, values: Mapping[str, Any]) -> Any:
     return params._replace(**values)
 
 
+def start_words(task: Task) -> int:
+    """The numbers in one environment's state and observation."""
+    start = jax.eval_shape(lambda: task.reset(jax.random.key(0), task.params))
+    return sum(leaf.size for leaf in jax.tree.leaves(start))
+
+
 def flatten_obs(obs: Any) -> jax.Array:
     """One observation, an array of any shape or a tree of them, as a float32 vector."""
     return jnp.concatenate([jnp.ravel(jnp.asarray(x, jnp.float32)) for x in jax.tree.leaves(obs)])
@@ -62,11 +85,11 @@ def for_training(task: Task, history: int) -> Task:
     def settled(tree: Any) -> Any:  # no Python scalars, whose type would change inside a loop
         return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), tree)
 
-    def reset(key: jax.Array, params: Any) -> tuple[Any, jax.Array]:
-        state, raw = task.reset(key, params)
+    def reset(key: jax.Array, params: Any) -> Start:
+        state, raw, _ = task.reset(key, params)
         frame = flatten_obs(raw)
         obs = jnp.pad(frame, (0, (history - 1) * frame.size))
-        return (settled(state), obs[: -frame.size]), obs
+        return Start((settled(state), obs[: -frame.size]), obs)
 
     def step(key: jax.Array, state: Any, action: jax.Array, params: Any) -> Step:
         state, past = state

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxdqn.analysis import stats
-from jaxdqn.settings.config import Settings
+from jaxdqn.settings.combination import Settings
 
 # Settings that change how a run is measured, and not how it trains.
 MEASURING = ("evals", "eval_episodes", "test_episodes", "snapshots", "solved_at")

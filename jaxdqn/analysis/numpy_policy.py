@@ -7,8 +7,13 @@ from typing import Any
 import numpy as np
 
 
-def mlp(layers: Sequence[Any], activation: str, activate_output: bool, dueling: bool) -> Callable:
-    """A function from [batch, features] to [batch, actions]. A layer is (kernel, bias)."""
+def mlp(
+    layers: Sequence[Any], activation: str, activate_output: bool, dueling: bool, outputs: int
+) -> Callable:
+    """A function from [batch, features] to [batch, actions]. A layer is (kernel, bias).
+
+    An action's value is the mean of its `outputs`.
+    """
 
     def forward(x: Any) -> Any:
         xp = np if isinstance(x, np.ndarray) else x.__array_namespace__()
@@ -18,6 +23,7 @@ def mlp(layers: Sequence[Any], activation: str, activate_output: bool, dueling: 
                 x = xp.tanh(x)
             elif activate_output or i < len(layers):
                 x = xp.maximum(x, 0.2 * x if activation == "leaky_relu" else 0)
+        x = x.reshape(len(x), x.shape[1] // outputs, outputs).mean(axis=2)
         if dueling:
             return x[:, -1:] + x[:, :-1] - x[:, :-1].mean(axis=1, keepdims=True)
         return x

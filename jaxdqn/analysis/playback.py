@@ -1,6 +1,5 @@
 """A stored policy played in its task, for pictures."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,9 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdqn.agent import episodes
+from jaxdqn.agent.network import Scales
 from jaxdqn.agent.task import flatten_obs
+from jaxdqn.analysis.policy import Stored
 from jaxdqn.analysis.results import Results
 
+MAX_STEPS = 5000  # of an episode that is drawn
 MAP_POINTS = 150  # a side
 MAP_EPISODES = 32
 
@@ -40,20 +42,24 @@ class Player:
         builder = results.builder(self.settings)
         self.problem = builder.problem(self.settings)
         self.task, self.params = self.problem.task, builder.task(self.settings).params
-        shift, scale = results.stored(run, "kept").obs_scaling
-        self.hyper = builder.plain_hyper(self.settings)._replace(obs_shift=shift, obs_scale=scale)
-        self._record = jax.jit(partial(episodes.record, self.problem), static_argnums=2)
+        hyper = builder.plain_hyper(self.settings)
+
+        def record(stored: Stored, count: int) -> Any:
+            scales = Scales(*stored.obs_scaling, stored.reward_scale)  # type: ignore[call-arg]
+            weights, key = self.problem.network.weights(stored.params, scales), jax.random.key(0)  # type: ignore[arg-type]
+            return episodes.record(self.problem, weights, key, count, hyper, most=MAX_STEPS)
+
+        self._record = jax.jit(record, static_argnums=1)
 
     def episodes(self, network: str | int = "kept", count: int = 1) -> list[Episode]:
-        params = self.results.stored(self.run, network).params
-        played, steps = jax.device_get(self._record(params, jax.random.key(0), count, self.hyper))
-        obs = played.obs / self.hyper.obs_scale + self.hyper.obs_shift
-        obs = obs.reshape(*obs.shape[:2], *self.task.obs_shape)
+        stored = self.results.stored(self.run, network)
+        end, played, steps = jax.device_get(self._record(stored, count))
+        obs = steps.obs.reshape(*steps.obs.shape[:2], *self.task.obs_shape)
 
         def one(i: int) -> Episode:
-            taken = (self.task.own_state(played.state), obs, steps.action)
+            taken = (self.task.own_state(played.now.state), obs, steps.action)
             states, seen, actions = jax.tree.map(lambda x: x[played.running[:, i], i], taken)
-            return Episode(states, seen, actions, float(steps.episode_return[-1, i]))
+            return Episode(states, seen, actions, float(end.earned.total[i]))
 
         return [one(i) for i in range(count)]
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxdqn.analysis import numpy_policy
 from jaxdqn.errors import InputError
-from jaxdqn.settings.config import Settings
+from jaxdqn.settings.combination import Settings
 from jaxdqn.store import files
 
 EXPORT = """
@@ -53,11 +53,19 @@ class Policy(numpy_policy.GreedyPolicy):
         self, s: Settings, task: dict[str, Any], stored: Stored, forward: Callable | None = None
     ) -> None:
         self._layers: list[tuple[np.ndarray, np.ndarray]] = []
-        self._options = (s.activation, s.activate_output, s.dueling)
+        self._options = (
+            s.activation,
+            s.activate_output,
+            s.dueling,
+            outputs := task.get("outputs", 1),
+        )
         shift, scale = stored.obs_scaling
         if forward is None:
             params, inputs = stored.params, len(shift)
-            for width in (*map(int, s.hidden.split("x")), task["num_actions"] + s.dueling):
+            for width in (
+                *map(int, s.hidden.split("x")),
+                (task["num_actions"] + s.dueling) * outputs,
+            ):
                 bias, kernel, params = np.split(params, [width, width * (1 + inputs)])
                 self._layers.append((kernel.reshape(width, inputs).T, bias))
                 inputs = width

@@ -14,7 +14,8 @@ from jaxdqn.analysis.measures import Combination
 from jaxdqn.analysis.policy import Policy, Stored
 from jaxdqn.errors import InputError
 from jaxdqn.settings.baseline import choose_baseline, pair_with_baselines, why_unpaired
-from jaxdqn.settings.config import CODE_SETTINGS, Settings, label_names
+from jaxdqn.settings.combination import Settings, label_names
+from jaxdqn.settings.config import CODE_SETTINGS
 from jaxdqn.settings.measures import CAUSES, CURVE_COLUMNS, JUDGED, MEASURES
 from jaxdqn.settings.schedule import Schedule
 from jaxdqn.settings.sources import read_baseline
@@ -142,8 +143,7 @@ class Results:
         if settings.network == "mlp":
             return Policy(settings, task, stored)
         own = self.builder(settings).problem(settings).network
-        weights = own.unflatten(stored.params)  # type: ignore[arg-type]
-        return Policy(settings, task, stored, lambda obs: own.q_values(weights, obs).T)
+        return Policy(settings, task, stored, own.on_inputs(stored.params))
 
     def settings(self, run: int) -> Settings:
         """Every setting of a run."""

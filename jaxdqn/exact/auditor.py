@@ -16,6 +16,7 @@ from jaxdqn.exact.dynamics import Dynamics, Term, TooLargeError
 from jaxdqn.exact.enumeration import Enumerator, Limits
 from jaxdqn.exact.findings import Finding, Solver, verdict
 from jaxdqn.exact.limit import find_limit
+from jaxdqn.store.audits import INCONCLUSIVE
 from jaxdqn.store.files import Table, as_table
 
 MAX_GAMMA = 0.999
@@ -36,8 +37,9 @@ class Budget(NamedTuple):
 class Case(NamedTuple):
     """One shaping at one coefficient. The unshaped task has no term."""
 
-    names: dict[str, Any]  # shaping, signal, coef
+    names: dict[str, Any]  # shaping, signal, coef and each param.NAME
     term: Term | None
+    excuse: str | None = None  # why a shaping has none
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,10 @@ def audit(
             paths.trace(first.dynamics, found.path, is_finite, paying, case.names["coef"])
         )
         rows.append(_row(case, solver, found, traced[-1].loop) | {"gamma": gamma, "note": note})
+        if case.excuse:
+            known = ("optimal_return", "optimal_steps", "discounted_optimum", "gamma", *case.names)
+            rows[-1] |= {name: None for name in rows[-1] if name not in known}
+            rows[-1]["verdict"] = f"{INCONCLUSIVE}: {case.excuse}"
         if with_limit:
             safe, limit = turns.get(ray(case), (math.nan, math.nan))
             rows[-1] |= {"coef_limit": limit, "coef_safe": safe}

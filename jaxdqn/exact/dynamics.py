@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxdqn.agent.shaping import Transition
 from jaxdqn.agent.task import Task
+from jaxdqn.agent.types import Transition
 from jaxdqn.exact.model import ROUNDING
+from jaxdqn.fast.tracing import reads
 
 Term = Callable[[Transition], jax.Array]  # what a shaping adds to the reward, at coefficient 1
 CHUNK = 2**15  # rows in one call
@@ -42,12 +42,6 @@ def in_chunks(function: Callable[..., Any], *columns: np.ndarray, size: int = CH
     return jax.tree.map(lambda *xs: np.concatenate(xs)[:count], *results)
 
 
-def _reads(function: Callable[..., Any], *args: Any) -> bool:
-    """Whether the result of `function` is computed from its first argument, an array."""
-    jaxpr = jax.make_jaxpr(function)(*args).jaxpr
-    return dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][0]
-
-
 class Dynamics:
     """A gymnax state's clock is held at 0, unless the task or one of `terms` needs it."""
 
@@ -61,8 +55,8 @@ class Dynamics:
         if any(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in self._leaves):
             raise TooLargeError("its state holds a random key")
         row = jax.ShapeDtypeStruct((self.words,), jnp.uint32)
-        self.random = _reads(self.step, key, row, np.int32(0))
-        self.random_start = _reads(self.reset, key)
+        self.random = reads(self.step, key, row, np.int32(0))
+        self.random_start = reads(self.reset, key)
         self.clockless = task.clocked and not self._needs_clock(terms)
 
     def keep_clock(self) -> None:
@@ -115,7 +109,7 @@ class Dynamics:
             moved = Transition(state, action, after, jnp.bool_(False), jnp.float32(self.gamma))
             return replace(after, time=0), reward, [term(moved) for term in terms]
 
-        return _reads(effects, self._sample.time, self._sample)
+        return reads(effects, self._sample.time, self._sample)
 
     def ends_by_the_clock(self, states: np.ndarray) -> bool:
         """Whether the time decides a termination, tried on a spread of `states` and times.
@@ -126,7 +120,7 @@ class Dynamics:
         def ends(time: jax.Array, words: jax.Array, action: jax.Array) -> jax.Array:
             return self._step(jax.random.key(0), replace(self.unpack(words), time=time), action)[2]
 
-        if not self.clockless or not _reads(ends, self._sample.time, states[0], np.int32(0)):
+        if not self.clockless or not reads(ends, self._sample.time, states[0], np.int32(0)):
             return False
         times = np.linspace(0, self.task.max_steps - 1, 1000).astype(np.int32)
         rows = np.random.default_rng(0).permutation(len(states) * self.task.num_actions)[:8192]

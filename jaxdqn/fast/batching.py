@@ -1,4 +1,4 @@
-"""Control flow that stays cheap when the runner, or a user, applies `vmap` over runs.
+"""Control flow and indexing that stay cheap on a CPU, on a GPU and under `vmap` over runs.
 
 Under `vmap`, a batched predicate makes a loop select between whole states, replay included, and
 a batched cursor turns a slice write into a scatter. These helpers keep such values unbatched.
@@ -37,8 +37,30 @@ def _over_runs(size: int, batched: list[bool], flag: jax.Array) -> tuple[jax.Arr
     return in_any_run(flag.any()), False
 
 
+def write_rows(
+    ring: jax.Array, rows: jax.Array, cursor: jax.Array, wraps: bool = False
+) -> jax.Array:
+    """`rows` into `ring` from `cursor` on. A slice does, unless the write `wraps` round the end."""
+    if not wraps:
+        return _write_slice(ring, rows, cursor)
+    slots = (cursor + jax.numpy.arange(len(rows))) % len(ring)
+    return ring.at[slots].set(rows, unique_indices=True, mode="promise_in_bounds")
+
+
+def take_rows(ring: jax.Array, slots: jax.Array) -> jax.Array:
+    """`ring[slots]`, with each column laid out along the batch, as the network reads it."""
+    taken = ring.at[apart(slots)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return apart(apart(taken).T).T
+
+
+def at(tree: T, index: Any) -> T:
+    """`x[index]` of each array, for an index that is not negative."""
+    take = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+    return jax.tree.map(lambda x: take(x, index), tree)
+
+
 @custom_vmap
-def write_rows(ring: jax.Array, rows: jax.Array, cursor: jax.Array) -> jax.Array:
+def _write_slice(ring: jax.Array, rows: jax.Array, cursor: jax.Array) -> jax.Array:
     """A slice write into [..., capacity, width]. JAX's own rule for `vmap` makes it a scatter."""
     ring = jax.lax.dynamic_update_slice_in_dim(ring, rows, cursor, -2, allow_negative_indices=False)
     if ring.ndim == 2:
@@ -48,13 +70,13 @@ def write_rows(ring: jax.Array, rows: jax.Array, cursor: jax.Array) -> jax.Array
     return jax.lax.platform_dependent(ring, cuda=by_rows, default=lambda x: x)
 
 
-@write_rows.def_vmap
+@_write_slice.def_vmap
 def _all_runs(size: int, batched: list[bool], *args: jax.Array) -> tuple[jax.Array, bool]:
     ring, rows, cursor = (
         x if has_runs else jax.lax.broadcast(x, (size,))
         for x, has_runs in zip(args, batched, strict=True)
     )
-    return write_rows(ring, rows, cursor[0]), True
+    return _write_slice(ring, rows, cursor[0]), True
 
 
 @jax.jit  # traced once for each shape
@@ -66,10 +88,23 @@ def apart(values: T) -> T:
     return jax.lax.platform_dependent(values, cpu=jax.lax.optimization_barrier, default=lambda x: x)
 
 
-def when(needed: jax.Array, body: Callable[[T], T], state: T) -> T:
-    """`body(state)`, which must change nothing unless `needed`. Only a CPU gains by a branch."""
-    run = jax.lax.platform_dependent(cpu=lambda: needed, default=lambda: True)
-    return jax.lax.cond(run, body, lambda state: state, state)
+def settled(values: T) -> T:
+    """`values`, computed once. Otherwise a GPU copies the old state, to redo them."""
+    return jax.lax.optimization_barrier(values)
+
+
+def when(needed: jax.Array, body: Callable[[jax.Array, T], T], state: T) -> T:
+    """`body(needed, state)`, which must change nothing unless `needed`.
+
+    Only a CPU gains by a branch. Within it `needed` is a constant, and the body's selects vanish.
+    """
+    yes = jax.numpy.bool_(True)
+    run = jax.lax.platform_dependent(cpu=lambda: needed, default=lambda: yes)
+
+    def taken(state: T) -> T:
+        return body(jax.lax.platform_dependent(cpu=lambda: yes, default=lambda: needed), state)
+
+    return jax.lax.cond(run, taken, lambda state: state, state)
 
 
 def repeat(times: Any, body: Callable[[Any, T], T], state: T) -> T:

@@ -8,7 +8,6 @@ is limited to plain arithmetic and small products.
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
 
@@ -16,11 +15,10 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from jaxdqn.fast import rewrites
+from jaxdqn.fast import rewrites, xla
 
 # The attribute that asks for a kernel is internal to XLA, and an operation that the emitter lacks
 # can abort the process. So only what tests/fast/test_kernel.py has passed on is allowed.
-RELEASES = {(0, 10), (0, 11)}
 OPERATIONS = frozenset(
     """abs acos add add_any and argmax argmin asin atan atan2 bitcast_convert_type broadcast_in_dim
     ceil clamp concatenate convert_element_type copy cos cosh cumsum div dot_general dynamic_slice
@@ -34,40 +32,9 @@ OPERATIONS = frozenset(
     while""".split()  # noqa: SIM905
 )
 
-OPTIONS: dict[str, Any] = {
-    "xla_backend_optimization_level": 2,  # as fast as 3, and compiles in half the time
-    "xla_cpu_multi_thread_eigen": False,  # or no product is tiled
-    "xla_cpu_experimental_ynn_fusion_type": "",  # no calls into libraries
-    "xla_cpu_use_onednn": False,
-    "xla_cpu_experimental_onednn_custom_call": False,
-}
-# The first two would undo `rewrites.product`; the third leaves sums that do not vectorise.
-PASSES_OFF = ("transpose-folding", "dot-merger", "tree_reduction_rewriter")
-# 4 rows × 2 vectors. XLA's own 11 × 1 is bound by loads; 3 or 4 vectors are miscompiled.
-TILE_FLAG = "--xla_backend_extra_options=xla_llvm_ir_gemm_tile_size=4:8:2*vectwidth"
-
-
-@contextmanager
-def preferred_tile() -> Iterator[None]:
-    """XLA takes the tile only from its environment, which it reads once, when JAX starts.
-
-    It changes speed alone, since every tile adds the terms of a product in the same order.
-    """
-    before = os.environ.get("XLA_FLAGS")
-    flags = (before or "").strip()
-    if "xla_backend_extra_options" not in flags and flags[:2] in ("", "--"):  # else a file's name
-        os.environ["XLA_FLAGS"] = f"{flags} {TILE_FLAG}".strip()
-    try:
-        yield
-    finally:
-        if before is None:
-            os.environ.pop("XLA_FLAGS", None)
-        else:
-            os.environ["XLA_FLAGS"] = before
-
 
 def enabled() -> bool:
-    return jax.__version_info__[:2] in RELEASES and os.environ.get("JAXDQN_KERNEL") != "0"
+    return xla.tested() and os.environ.get("JAXDQN_KERNEL") != "0"
 
 
 def _cpu_branch(equation: Any) -> Any:
@@ -134,7 +101,7 @@ def _traced(rule: Callable[..., Any], *shapes: Any, **params: Any) -> Any:
 
 
 def single(jaxpr: Any) -> Callable[..., list[jax.Array]]:
-    """A closed jaxpr that `suits`, as a function to `jit` with OPTIONS and without PASSES_OFF."""
+    """A closed jaxpr that `suits`, as a function to `jit` with `xla.cpu_options`."""
     function = core.jaxpr_as_fun(_rewritten(jaxpr))
 
     def call(*args: jax.Array) -> list[jax.Array]:
@@ -147,3 +114,15 @@ def single(jaxpr: Any) -> Callable[..., list[jax.Array]]:
         return rewrites.as_call(kernel, xla_cpu_small_call="true")(*(x for x in args if x.size))
 
     return call
+
+
+def for_cpu(function: Callable[..., Any], *args: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """`function` for arguments of these shapes, as one kernel if that suits it, and its options."""
+    jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*args)
+    as_kernel = suits(jaxpr.jaxpr)
+    flat = single(jaxpr) if as_kernel else core.jaxpr_as_fun(jaxpr)
+
+    def program(*args: Any) -> Any:
+        return jax.tree.unflatten(jax.tree.structure(result), flat(*jax.tree.leaves(args)))
+
+    return program, xla.cpu_options(as_kernel)

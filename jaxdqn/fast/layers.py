@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
-from itertools import pairwise
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import linen as nn
 
 from jaxdqn.fast.batching import apart
 
@@ -80,37 +78,13 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "leaky_relu": partial(jax.nn.leaky_relu, negative_slope=0.2),
     "tanh": jnp.tanh,
 }
-VARIANCES: dict[str, tuple[float, Any]] = {
-    "lecun": (1.0, "fan_in"),
-    "xavier": (1.0, "fan_avg"),
-    "he": (2.0, "fan_in"),
-}
-
-
-class Weights(nn.Module):
-    """Draws each layer's bias and kernel, [out] and [out, in]. Flattened, they keep that order."""
-
-    widths: tuple[int, ...]  # the input's first
-    initialiser: str
-
-    @nn.compact
-    def __call__(self) -> list[tuple[jax.Array, jax.Array]]:
-        normal = nn.initializers.variance_scaling(
-            *VARIANCES[self.initialiser], "normal", in_axis=-1, out_axis=-2
-        )
-        return [
-            (
-                self.param(f"{i:02}_bias", nn.initializers.zeros, (width,), jnp.float32),
-                self.param(f"{i:02}_kernel", normal, (width, before), jnp.float32),
-            )
-            for i, (before, width) in enumerate(pairwise(self.widths))
-        ]
 
 
 def mlp(weights: Any, x: jax.Array, activation: str, activate_output: bool) -> jax.Array:
-    """[features, batch] -> [outputs, batch]. Not a method of `Weights`, which is slow to trace."""
+    """[features, batch] -> [outputs, batch]."""
     activate, x_t = ACTIVATIONS[activation], x.T
-    for i, (bias, kernel) in enumerate(weights):
+    for i, name in enumerate(sorted(weights)):
+        bias, kernel = weights[name]["bias"], weights[name]["kernel"]
         x, before = affine(kernel, bias, x, jax.lax.stop_gradient(x_t)), x
         if activate_output or i + 1 < len(weights):
             x = activate(x)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxdqn.fast.batching import at
 from jaxdqn.fast.layers import THIN, written_out
 from jaxdqn.settings.schedule import ceil_div
 
@@ -21,7 +22,7 @@ MAX_PIECES = 64  # of one product; each is code of its own
 
 def as_call(function: Callable[..., Any], **attributes: str) -> Callable[..., Any]:
     """`function` as a call that XLA does not inline."""
-    from jax.experimental.scheduling_groups import xla_metadata_call  # in kernel.RELEASES
+    from jax.experimental.scheduling_groups import xla_metadata_call  # in xla.RELEASES
 
     return xla_metadata_call(function, inlineable="false", **attributes)
 
@@ -99,7 +100,6 @@ def scatter(
     window = [1 if axis in single else next(sizes) for axis in range(array.ndim)]
     updates = jnp.moveaxis(updates, d.update_window_dims, range(len(places), updates.ndim))
     updates, indices = updates.reshape(count, *window), indices.reshape(count, indices.shape[-1])
-    at = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
 
     def write(i: jax.Array, array: jax.Array) -> jax.Array:
         given = dict(zip(d.scatter_dims_to_operand_dims, at(indices, i), strict=True))

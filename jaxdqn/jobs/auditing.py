@@ -8,17 +8,20 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
-from jaxdqn.agent.shaping import Transition
+from jaxdqn.agent.shaping import Stateless
+from jaxdqn.agent.types import Transition
 from jaxdqn.analysis.results import Results
 from jaxdqn.errors import InputError, flag
 from jaxdqn.exact import auditor
 from jaxdqn.exact.auditor import Audit, Budget, Case
 from jaxdqn.exact.dynamics import Term, TooLargeError
+from jaxdqn.fast.tracing import reads
+from jaxdqn.loading.assembly import first_transition
 from jaxdqn.loading.builder import Builder, prepare
 from jaxdqn.running.machine import Machine, cores, jax_settings
-from jaxdqn.settings.config import Config, Settings, spell
+from jaxdqn.settings.combination import Settings, spell
+from jaxdqn.settings.config import Config
 from jaxdqn.settings.schedule import Schedule
 from jaxdqn.store import audits, files, folder, manifest
 from jaxdqn.views import audit_plots, audit_text, page, style
@@ -32,9 +35,10 @@ LEAST_TRANSITIONS = 100_000
 
 def audit(config: Config, points: int | None, find_limit: bool, screen: Screen) -> Audit:
     study, builder = prepare(config)
-    machine, first = Machine.find(study.options["device"]), study.combinations[0]
-    _check(study.combinations)
-    if find_limit and len(_shapings(study.combinations)) == 1:
+    machine, posed = Machine.find(study.options["device"]), _as_posed(study.combinations, builder)
+    first = posed[0]
+    _check(posed)
+    if find_limit and len(_shapings(posed)) == 1:
         raise InputError("--find-limit needs a --shaping other than none.")
     out = Path(study.options["out"]).expanduser() if study.options["out"] else None
     with jax_settings(machine):
@@ -42,10 +46,10 @@ def audit(config: Config, points: int | None, find_limit: bool, screen: Screen) 
             auditor.check_points(builder.task(first), first.gamma, points, machine.host_memory)
         if out:
             with folder.exclusive(out):
-                _require_room(out, study.combinations)
+                _require_room(out, posed)
         screen.say(f"Solving {first.task_label} at γ {first.gamma:g}.")
         try:
-            found = _solve(study.combinations, builder, machine, Budget(points=points), find_limit)
+            found = _solve(posed, builder, machine, Budget(points=points), find_limit)
         except TooLargeError as reason:
             raise InputError(f"--env {first.env} cannot be audited: {reason}.") from None
 
@@ -61,7 +65,7 @@ def audit(config: Config, points: int | None, find_limit: bool, screen: Screen) 
 
 def within_sweep(results: Results, builder: Builder, machine: Machine) -> list[str]:
     """Audit a finished sweep's shapings if that is cheap. Returns what is left to the user."""
-    out, combinations = results.folder, results.manifest.combinations
+    out, combinations = results.folder, _as_posed(results.manifest.combinations, builder)
     tasks: dict[tuple[str, float], list[Settings]] = {}
     for c in combinations:
         if c.shaping != "none":
@@ -91,7 +95,8 @@ def within_sweep(results: Results, builder: Builder, machine: Machine) -> list[s
             return [f"The shaping was not audited. {reason}"]
         except TooLargeError:
             return ["To see whether shaping changed the task, if it can be audited:", command]
-    if any(row["verdict"].startswith(audits.INCONCLUSIVE) for row in audits.read(out)):
+    unsure = (row for row in audits.read(out) if row["verdict"].startswith(audits.INCONCLUSIVE))
+    if any(row["method"] for row in unsure):
         return ["For a finer audit:", command]
     return []
 
@@ -102,14 +107,32 @@ def _command(shaped: list[Settings]) -> str:
     for name in ("env", "gamma", "shaping", "signal", "coef"):
         values = list(dict.fromkeys(spell(c[name]) for c in shaped if c[name] is not None))
         words += [flag(name), *values] if values else []
+    for name in dict.fromkeys(name for c in shaped for name in c.params):
+        values = list(dict.fromkeys(spell(c.params[name]) for c in shaped if name in c.params))
+        words += ["--param", f"{name}={','.join(values)}"]
     physics = [f"{name}={spell(x)}" for name, x in first.env_params.items()]
     return shlex.join(words + (["--env-param", *physics] if physics else []))
 
 
 def _shapings(combinations: list[Settings]) -> list[Settings]:
     """One combination for each distinct shaping, the unshaped task first."""
-    unshaped = Settings(combinations[0] | {"shaping": "none", "signal": None, "coef": None})
-    return list({(c.shaping, c.signal, c.coef): c for c in (unshaped, *combinations)}.values())
+    plain = {name: x for name, x in combinations[0].items() if not name.startswith("param.")}
+    unshaped = Settings(plain | {"shaping": "none", "signal": None, "coef": None})
+    return list(
+        {
+            (c.shaping, c.signal, c.coef, *c.params.items()): c for c in (unshaped, *combinations)
+        }.values()
+    )
+
+
+def _as_posed(combinations: list[Settings], builder: Builder) -> list[Settings]:
+    """Less the rule, the optimiser and replay, whose --param numbers do not change the task."""
+    posed = []
+    for c in combinations:
+        plain = Settings(c | {"rule": "dqn", "optimizer": "adam", "replay": "uniform"})
+        others = {f"param.{name}" for name in c.params if name not in builder.keywords(plain)}
+        posed.append(Settings({name: x for name, x in plain.items() if name not in others}))
+    return posed
 
 
 def _check(combinations: list[Settings]) -> None:
@@ -145,22 +168,32 @@ def _solve(
 ) -> Audit:
     first, task = combinations[0], builder.task(combinations[0])
 
-    def term_of(settings: Settings) -> Term:
-        shaping = builder.problem(settings).shaping
-        hyper = builder.plain_hyper(settings)._replace(coef=np.float32(1))
+    def term_of(settings: Settings) -> Term | str:
+        """Or the reason why it has none."""
+        shaping, hyper = builder.problem(settings).shaping, builder.plain_hyper(settings)
+        if not isinstance(shaping, Stateless):
+            return "it has a memory, so its reward is no function of the state and the action"
 
         def term(moved: Transition) -> jax.Array:
-            return shaping(moved, task.params, hyper)
+            return shaping.term(moved, task.params, hyper)
 
+        if reads(term, first_transition(builder.problem(settings).task)).progress:
+            return "it depends on progress, so the task that it poses changes during training"
         return term
 
-    terms: dict[Any, Term | None] = {("none", None): None}
+    terms: dict[Any, Term | str] = {}
     cases = []
     for s in _shapings(combinations):
-        if (s.shaping, s.signal) not in terms:
-            terms[s.shaping, s.signal] = term_of(s)
         names = {name: s[name] for name in ("shaping", "signal", "coef")}
-        cases.append(Case(names, terms[s.shaping, s.signal]))
+        names |= {f"param.{name}": x for name, x in s.params.items()}
+        key = (s.shaping, s.signal, *s.params.items())
+        if s.shaping != "none" and key not in terms:
+            terms[key] = term_of(s)
+        own = terms.get(key)
+        cases.append(Case(names, None, own) if isinstance(own, str) else Case(names, own))
+    if len(cases) > 1 and all(case.excuse for case in cases[1:]):
+        shaping, excuse = cases[1].names["shaping"], cases[1].excuse
+        raise InputError(f"The audit cannot judge --shaping {shaping}: {excuse}.")
 
     fit = machine.host_memory // auditor.TRANSITION_BYTES
     budget = budget._replace(transitions=min(budget.transitions, fit))
@@ -203,7 +236,7 @@ def _show(found: Audit, screen: Screen) -> None:
     rows = files.as_rows(found.table)
 
     def within(value: float, error: float) -> str:
-        return number(value) + (f" ± {error:.2g}" if error else "")
+        return number(value) + (f" ± {error:.2g}" if error > 0 else "")
 
     screen.table(
         ["shaping", "true return", "regret", "discounted regret", "verdict"],

@@ -1,5 +1,6 @@
 """A sweep from start to end: plan it, claim the folder, train what is missing, and sum up."""
 
+import math
 import platform
 import shlex
 import shutil
@@ -112,7 +113,11 @@ class Sweep:
                 self.builder.problem(settings).task,
                 self.builder.task(settings).optimal_return,
             )
-            facts = {"obs_shape": list(task.obs_shape), "num_actions": int(task.num_actions)}
+            facts: dict[str, Any] = {
+                "obs_shape": list(task.obs_shape),
+                "num_actions": int(task.num_actions),
+            }
+            facts["outputs"] = math.prod(self.builder.problem(settings).network.shape[1:])
             tasks.append(facts | {"optimal_return": None if optimum is None else float(optimum)})
         return Manifest(
             command="",
@@ -151,10 +156,6 @@ class Sweep:
 
     def _sum_up(self, out: Path) -> Results:
         """Bring the manifest up to date. The last process to end writes the tables and report."""
-        from jaxdqn.analysis.playback import Player
-        from jaxdqn.jobs import auditing
-        from jaxdqn.views import animation, page  # matplotlib is slow to import
-
         with folder.exclusive(out):
             replace(Manifest.read(out), timing=parts.timing(out)).write(out)
             results = Results(out, trust=True, builder=self.builder)
@@ -162,19 +163,27 @@ class Sweep:
                 self.screen.say(f"This share is done. {results.status} The last one completes it.")
                 return results
             folder.tidy(out)
-            runs = results.runs()
-            files.write_csv(out / "runs.csv", runs)
+            files.write_csv(out / "runs.csv", results.runs())
             files.write_csv(out / "summary.csv", results.summary())
             files.write_csv(out / "comparisons.csv", results.compare())
-            if (runs["status"] == "ok").any():
-                best = int(runs["run"][np.nanargmax(runs["kept_return"])])
-                try:
-                    files.write_bytes(
-                        out / page.ANIMATION, animation.playing(Player(results, best))
-                    )
-                except InputError as error:  # a fault in a drawing must not cost the report
-                    self.screen.say(f"The report has no animation. {error}")
-            left = auditing.within_sweep(results, self.builder, self.machine)
-            page.write(results)
+            left = self._report(results) if self.study.options["report"] else []
         self.screen.closing(results, left)
         return results
+
+    def _report(self, results: Results) -> list[str]:
+        """The animation, the audit and the page. Returns what is left for the user to run."""
+        from jaxdqn.analysis.playback import Player
+        from jaxdqn.jobs import auditing
+        from jaxdqn.views import animation, page  # matplotlib is slow to import
+
+        runs = results.runs()
+        if (runs["status"] == "ok").any():
+            best = int(runs["run"][np.nanargmax(runs["kept_return"])])
+            try:
+                gif = animation.playing(Player(results, best))
+                files.write_bytes(results.folder / page.ANIMATION, gif)
+            except InputError as error:  # a fault in a drawing must not cost the report
+                self.screen.say(f"The report has no animation. {error}")
+        left = auditing.within_sweep(results, self.builder, self.machine)
+        page.write(results)
+        return left

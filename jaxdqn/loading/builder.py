@@ -1,26 +1,25 @@
 """From resolved settings to what the device needs: a Problem and its Hyper."""
 
 from collections.abc import Callable, Hashable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxdqn.agent.hyper import Hyper
 from jaxdqn.agent.problem import Problem
-from jaxdqn.agent.replay.best import rank_places
 from jaxdqn.agent.task import Task
 from jaxdqn.errors import InputError, unknown
-from jaxdqn.loading import tasks
+from jaxdqn.loading import seams, tasks
 from jaxdqn.loading.assembly import assemble
 from jaxdqn.loading.probe import Probe, probe
-from jaxdqn.settings.config import RUN_SETTINGS, SHAPINGS, Config, Settings
+from jaxdqn.settings.combination import Settings
+from jaxdqn.settings.config import CODE_SETTINGS, RUN_SETTINGS, SHAPINGS, TRACED, Config, Hyper
 from jaxdqn.settings.study import Study, resolve
 from jaxdqn.settings.values import is_reference
 
-TRACED = [name for name, spec in RUN_SETTINGS.items() if spec.traced and name in Hyper._fields]
-STATIC = [name for name, spec in RUN_SETTINGS.items() if not spec.traced]
+# Settings that change no program: they are traced, or read only once training is over.
+UNCOMPILED = (*TRACED, "solved_at")
 
 
 class Builder:
@@ -39,6 +38,21 @@ class Builder:
     def default_task(self, env: str) -> Task:
         return self._once(("default", env), lambda: tasks.load_task(env, self.objects, {}))
 
+    def declared(self, env: str) -> dict[str, Any]:
+        def defaults() -> dict[str, Any]:
+            task = self.default_task(env)
+            solved_at = None if task.solved_at is None else float(task.solved_at)
+            kinds = tasks.parameters(task.params)
+            params = {f"env.{k}": kind(getattr(task.params, k)) for k, kind in kinds.items()}
+            return params | {"signal": next(iter(task.signals), None), "solved_at": solved_at}
+
+        return self._once(("declared", env), defaults)
+
+    def keywords(self, settings: Settings) -> list[str]:
+        signals = self.default_task(settings.env).signals
+        key = ("keywords", *(settings[name] for name in CODE_SETTINGS))
+        return self._once(key, lambda: seams.keywords_of(settings, signals, self.objects))
+
     def task(self, s: Settings) -> Task:
         """The task as loaded, with its raw observations."""
         key = ("task", s.env, s.observation, *s.env_params.items())
@@ -48,7 +62,7 @@ class Builder:
 
     def program_key(self, s: Settings) -> Hashable:
         """Equal for combinations that can share a compiled program."""
-        return frozenset(self._static(s).items()), s.polyak > 0, rank_places(s.ranking or 0)
+        return frozenset(self._static(s).items()), seams.rank_places(s)
 
     def problem(self, s: Settings) -> Problem:
         """The checked problem. Nothing is compiled."""
@@ -67,14 +81,16 @@ class Builder:
         problem = self.problem(s)
         numbers = {name: s[name] if s[name] not in (None, "auto") else 1 for name in TRACED}
         signals = list(problem.task.signals)
-        return Hyper(
+        fields: dict[str, Any] = dict(
             shaping=np.int32(SHAPINGS.index(s.shaping) if s.shaping in SHAPINGS else 0),
             signal=np.int32(signals.index(s.signal) if s.signal in signals else 0),
             obs_shift=np.zeros(problem.features, np.float32),
             obs_scale=np.ones(problem.features, np.float32),
             env={name: np.float32(s.env_params[name]) for name in self._traced_params(s)},
+            param={name: np.float32(value) for name, value in s.params.items()},
             **{name: np.float32(value) for name, value in numbers.items()},
         )
+        return Hyper(**fields)
 
     def hyper(self, s: Settings) -> Hyper:
         """The traced settings. Plays the task at random if it is foreign or lacks a scale."""
@@ -87,19 +103,20 @@ class Builder:
             size = np.sqrt(found.largest_reward) * np.sqrt(
                 max(found.largest_reward, found.largest_return)
             )
-            hyper = hyper._replace(reward_scale=np.float32(1 / size if size > 0 else 1))
+            hyper = _with(hyper, reward_scale=np.float32(1 / size if size > 0 else 1))
         if not s.scale_obs:
             return hyper
         if declared is not None:
             low, high = np.tile(np.asarray(declared, np.float32).reshape(2, -1), s.history)
-            return hyper._replace(obs_shift=(low + high) / 2, obs_scale=2 / (high - low))
+            return _with(hyper, obs_shift=(low + high) / 2, obs_scale=2 / (high - low))
         mean, reach = map(np.asarray, self._probe(s)[:2])
         reach = np.where(reach > 0, reach, np.maximum(np.abs(mean), 1))
-        return hyper._replace(obs_shift=mean, obs_scale=1 / reach)
+        return _with(hyper, obs_shift=mean, obs_scale=1 / reach)
 
     def _static(self, s: Settings) -> dict[str, Any]:
         traced = self._traced_params(s)
-        static = {name: s[name] for name in STATIC}
+        static = {name: s[name] for name in RUN_SETTINGS if name not in UNCOMPILED}
+        static |= {f"param.{name}": None for name in s.params}
         static |= {name: None for name in ("shaping", "signal") if not is_reference(s[name])}
         return static | {f"env.{k}": None if k in traced else x for k, x in s.env_params.items()}
 
@@ -117,11 +134,11 @@ class Builder:
         # Whatever the network and the schedule, the same task and shaping play the same way.
         fixed = [item for item in self._static(s).items() if item[0].startswith("env")]
         own = [s[name] if is_reference(s[name]) else None for name in ("shaping", "signal")]
-        key = (frozenset(fixed), s.observation, s.history, *own)
+        key = (frozenset(fixed), s.observation, s.history, *own, *sorted(s.params))
         play = self._once(("player", key), lambda: jax.jit(partial(probe, problem)))
-        hyper = self.plain_hyper(s)._replace(coef=np.float32(1))
+        hyper = _with(self.plain_hyper(s), coef=np.float32(1))
         found = self._once(
-            ("probe", key, s.shaping, s.signal, *s.env_params.items()),
+            ("probe", key, s.shaping, s.signal, *s.env_params.items(), *s.params.items()),
             lambda: jax.device_get(play(hyper)),
         )
         for what, value in (
@@ -134,23 +151,16 @@ class Builder:
         return found
 
 
+def _with(hyper: Hyper, **values: Any) -> Hyper:
+    """On the host the values are NumPy's, so that nothing is compiled or sent to a device."""
+    return hyper._replace(**values)
+
+
 def prepare(config: Config) -> tuple[Study, Builder]:
     """Resolve `config` and check every combination and all of the user's code."""
     builder = Builder({})
-
-    def declared(env: str, objects: dict[str, Any]) -> dict[str, Any]:
-        builder.objects = objects
-        return defaults(env)
-
-    @cache
-    def defaults(env: str) -> dict[str, Any]:
-        task = builder.default_task(env)
-        solved_at = None if task.solved_at is None else float(task.solved_at)
-        kinds = tasks.parameters(task.params)
-        params = {f"env.{name}": kind(getattr(task.params, name)) for name, kind in kinds.items()}
-        return params | {"signal": next(iter(task.signals), None), "solved_at": solved_at}
-
-    study = resolve(config, declared)
+    study = resolve(config, builder)
     for settings in study.combinations:
         builder.problem(settings)
+    seams.refuse_unread(study, builder.problem, builder.plain_hyper)
     return study, builder

@@ -17,23 +17,27 @@ MAX_ACTIONS = 100_000
 MAX_EPISODE = 10_000_000
 
 
-def _described(x: Any) -> str:
+def described(x: Any) -> str:
     return f"{x.dtype} of shape {x.shape}" if hasattr(x, "shape") else type(x).__name__
 
 
-def _require_scalar(what: str, x: Any) -> None:
+def require_scalar(what: str, x: Any) -> None:
     if getattr(x, "size", 0) != 1 or x.dtype.kind not in "biuf":
-        raise InputError(f"{what} must be one real number, not {_described(x)}.")
+        raise InputError(f"{what} must be one real number, not {described(x)}.")
 
 
-def _require_same(what: str, first: Any, later: Any) -> None:
+def require_same(
+    what: str, first: Any, later: Any, calls: tuple[str, str] = ("reset", "step")
+) -> None:
     if len({jax.tree.structure(first), jax.tree.structure(later)}) > 1:
-        raise InputError(f"{what} has a different structure after step than after reset.")
+        raise InputError(
+            f"{what} has a different structure after {calls[1]} than after {calls[0]}."
+        )
     for (path, a), b in zip(jax.tree.leaves_with_path(first), jax.tree.leaves(later), strict=True):
         if (a.shape, a.dtype) != (b.shape, b.dtype):
             raise InputError(
-                f"{what}{jax.tree_util.keystr(path)} is {_described(a)} after reset "
-                f"but {_described(b)} after step."
+                f"{what}{jax.tree_util.keystr(path)} is {described(a)} after {calls[0]} "
+                f"but {described(b)} after {calls[1]}."
             )
 
 
@@ -48,7 +52,7 @@ def check_task(name: str, task: Task) -> None:
                 f"not {value!r}."
             )
     with blame(f"reset of --env {name}"):
-        state, obs = jax.eval_shape(lambda: task.reset(jax.random.key(0), task.params))
+        state, obs, _ = jax.eval_shape(lambda: task.reset(jax.random.key(0), task.params))
     with blame(f"step of --env {name}"):
         out = jax.eval_shape(
             lambda state: task.step(jax.random.key(0), state, jnp.int32(0), task.params), state
@@ -56,13 +60,13 @@ def check_task(name: str, task: Task) -> None:
     features = sum(leaf.size for leaf in jax.tree.leaves(obs))
     if not features:
         raise InputError(f"The observation of --env {name} is empty.")
-    _require_same(f"In --env {name}, state", state, out.state)
+    require_same(f"In --env {name}, state", state, out.state)
     as_seen = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, "float32"), (obs, out.obs))
-    _require_same(f"In --env {name}, the observation", *as_seen)
-    _require_scalar(f"The reward of --env {name}", out.reward)
+    require_same(f"In --env {name}, the observation", *as_seen)
+    require_scalar(f"The reward of --env {name}", out.reward)
     if getattr(out.terminated, "size", 0) != 1 or out.terminated.dtype != bool:
         raise InputError(
-            f"`terminated` of --env {name} must be one bool, not {_described(out.terminated)}."
+            f"`terminated` of --env {name} must be one bool, not {described(out.terminated)}."
         )
     if task.obs_range is not None:
         with blame(f"OBS_RANGE of --env {name}"):
@@ -74,15 +78,6 @@ def check_task(name: str, task: Task) -> None:
         low, high = ends
         if not (np.isfinite(high - low) & (high > low)).all():
             raise InputError(f"OBS_RANGE of --env {name} must be finite, with low below high.")
-
-
-def check_function(what: str, function: Any, call: Callable[[], Any]) -> None:
-    """Check a signal or a shaping function, which `call` applies to a sample."""
-    if not callable(function):
-        raise InputError(f"{what} is not a function.")
-    with blame(what):
-        value = jax.eval_shape(call)
-    _require_scalar(f"The value of {what}", value)
 
 
 def _make(maker: Callable[..., Any], outputs: int) -> Any:
@@ -112,7 +107,7 @@ def checked_module(name: str, given: Any, obs_shape: tuple[int, ...], outputs: i
     if getattr(out, "shape", None) != (2, outputs):
         raise InputError(
             f"{what} must map a batch of 2 observations to shape (2, {outputs}), "
-            f"not {_described(out)}."
+            f"not {described(out)}."
         )
     with blame(what):
         jax.eval_shape(module.apply, variables, jax.ShapeDtypeStruct((2, *obs_shape), "float32"))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdqn.agent.task import Step, Task, with_values
+from jaxdqn.agent.task import Start, Step, Task, with_values
 from jaxdqn.errors import InputError, unknown
 from jaxdqn.loading import user_code
 from jaxdqn.settings.values import is_reference
@@ -101,9 +101,9 @@ def _from_functions(name: str, env: Any, values: dict[str, Any], observation: st
     if not hasattr(params, "max_steps"):
         raise InputError(f"The Params of --env {name} need max_steps, an episode's time limit.")
 
-    def reset(key: jax.Array, params: Any) -> tuple[Any, Any]:
+    def reset(key: jax.Array, params: Any) -> Start:
         state = env.reset(key, params)
-        return state, observe(state, params)
+        return Start(state, observe(state, params))
 
     def step(key: jax.Array, state: Any, action: jax.Array, params: Any) -> Step:
         out = env.step(key, state, action, params)
@@ -144,9 +144,9 @@ def _from_gymnax(name: str, env: Any, values: dict[str, Any]) -> Task:
         raise InputError(f"--env {name} has a {kind} action space, and DQN needs discrete actions.")
     foreign = not type(env).__module__.startswith("gymnax.")
 
-    def reset(key: jax.Array, params: Any) -> tuple[Any, Any]:
+    def reset(key: jax.Array, params: Any) -> Start:
         obs, state = env.reset_env(key, params)
-        return state, obs
+        return Start(state, obs)
 
     def step(key: jax.Array, state: Any, action: jax.Array, params: Any) -> Step:
         obs, after, reward, terminated, _ = env.step_env(key, state, action, params)

@@ -19,12 +19,16 @@ import numpy as np
 from jaxdqn.errors import InputError, unknown
 from jaxdqn.settings.values import split_reference
 
+METHOD = "2"  # of tracing the user's code; computations compare only within one
 LIBRARIES = {"jaxdqn", "jax", "jaxlib", "flax", "gymnax", "numpy", "optax", "envs"}
 
 
 @contextmanager
-def blame(what: str) -> Iterator[None]:
-    """Turn an exception into an InputError that shows the user's own file and line."""
+def blame(what: str, usage: str = "") -> Iterator[None]:
+    """Turn an exception into an InputError that shows the user's own file and line.
+
+    `usage` is added if the code was called or read in a way that it did not expect.
+    """
     try:
         yield
     except InputError:
@@ -43,8 +47,10 @@ def blame(what: str) -> Iterator[None]:
             cause += " It cannot be jitted: use jax.numpy, and jnp.where in place of `if`."
         if "not a valid JAX type" in cause:
             cause = "It holds a value that JAX cannot trace; make a state a NamedTuple of arrays."
-        if "'Transition' object" in cause:
-            cause += ". A function of a state belongs in --signal."
+        if "'Transition' object" in cause and what.startswith("--shaping"):
+            cause += ". A function of a state belongs in --signal"
+        if usage and isinstance(error, AttributeError | TypeError) and "jitted" not in cause:
+            cause = f"{cause.rstrip('.')}. {usage}"
         raise InputError(f"{what} failed{place}: {type(error).__name__}: {cause}") from error
 
 
@@ -97,7 +103,7 @@ def fingerprint(code: Any, traced: Callable[..., Any], *args: Any) -> dict[str, 
     """Hashes of the text of the file that defines `code`, and of the computation `traced`.
 
     The computation covers helpers, constants and closures, and ignores comments, but can be
-    compared only under one version of JAX. The text serves across versions.
+    compared only under one version of JAX and one METHOD. The text serves across versions.
     """
     try:
         owner = code if inspect.ismodule(code) or inspect.isroutine(code) else type(code)
@@ -113,6 +119,7 @@ def fingerprint(code: Any, traced: Callable[..., Any], *args: Any) -> dict[str, 
         "source": hashlib.sha256(text).hexdigest(),
         "computation": computation.hexdigest(),
         "jax": jax.__version__,
+        "method": METHOD,
     }
 
 

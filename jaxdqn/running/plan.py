@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxdqn.agent.experience import row_width
 from jaxdqn.agent.loop import Trainer
+from jaxdqn.agent.task import start_words
 from jaxdqn.errors import InputError
-from jaxdqn.fast.layout import start_words
 from jaxdqn.loading.builder import Builder
 from jaxdqn.running.machine import Machine
-from jaxdqn.settings.config import Settings
+from jaxdqn.settings.combination import Settings
 from jaxdqn.settings.schedule import ceil_div
 
 USABLE = 0.8  # of the free memory; the rest is for the compiler and for fragmentation
@@ -48,7 +47,7 @@ class Group:
 
     @property
     def results_bytes(self) -> int:
-        record, networks = self.state.record, 2 * nbytes(self.state.learner.params)
+        record, networks = self.state.record, 2 * nbytes(self.state.agent.learner.params)
         return len(self.runs) * (nbytes((record.curve, record.snapshots)) + networks + 1000)
 
     @property
@@ -67,18 +66,18 @@ def size_in_words(count: float) -> str:
 
 def scratch_bytes(trainer: Trainer, state: Any) -> int:
     """An upper estimate of what a run needs besides its state, made without compiling."""
-    s, problem, schedule = trainer.settings, trainer.problem, trainer.schedule
+    s, problem, schedule = trainer.static, trainer.problem, trainer.schedule
     network = problem.network
-    weights = jax.eval_shape(network.unflatten, state.learner.params)
+    weights = jax.eval_shape(network.weights, *state.record.kept)
 
     def forward_words(batch: int) -> int:
         obs = jax.ShapeDtypeStruct((batch, problem.features), np.float32)
-        equations = jax.make_jaxpr(network.q_values)(weights, obs).eqns
+        equations = jax.make_jaxpr(network.outputs)(weights, obs).eqns
         return sum(
             getattr(out.aval, "size", 0) for equation in equations for out in equation.outvars
         )
 
-    width = row_width(problem.features, trainer.layout.cached)
+    width = nbytes(state.agent.replay.rows) // (4 * s.buffer_size) + 1
     start = start_words(problem.task)
     sample = forward_words(3) - forward_words(2) + width + 2 * start
     samples = max(2 * s.batch_size + s.num_envs, s.eval_episodes, s.test_episodes)
@@ -103,7 +102,7 @@ def _size(runs: list[Run], builder: Builder, machine: Machine) -> Group:
     trainer = Trainer(builder.problem(settings), builder.plain_hyper(settings))
     state = jax.eval_shape(lambda: trainer.init(jax.random.key(0), trainer.hyper))
     # Room for a second copy of replay: the compiler may need one to enter or leave the loop.
-    run_bytes = nbytes(state) + nbytes(state.replay) + scratch_bytes(trainer, state)
+    run_bytes = nbytes(state) + nbytes(state.agent.replay) + scratch_bytes(trainer, state)
 
     fit = int(USABLE * machine.device_memory) // run_bytes
     on_host = int(USABLE * machine.host_memory) // nbytes(state)  # for checkpoints

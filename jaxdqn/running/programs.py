@@ -6,14 +6,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend import core
 from jax.sharding import SingleDeviceSharding
 
-from jaxdqn.fast import kernel
+from jaxdqn.fast import kernel, xla
 from jaxdqn.running.machine import Machine
 from jaxdqn.running.plan import Group
-
-GPU_OPTIONS = {"xla_gpu_shard_autotuning": False}  # each process compiles programs of its own
 
 
 class Programs(NamedTuple):
@@ -22,20 +19,6 @@ class Programs(NamedTuple):
     advance: Any  # (state, hyper, until) -> state; first, as the slowest to compile
     init: Any  # (seeds, hyper) -> state
     finish: Any  # (state, hyper) -> outcome
-
-
-def cpu_options(as_kernel: bool) -> dict[str, Any]:
-    # Every core has a run of its own, and a loop that XLA shares out no longer vectorises.
-    passes_off = ["cpu-parallel-task-assigner"]
-    if as_kernel:
-        passes_off += kernel.PASSES_OFF
-    elif kernel.enabled():
-        passes_off += ["cse_barrier_expander"]  # so that `apart` holds
-    return {
-        "xla_cpu_prefer_vector_width": 512,
-        "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies in the loop
-        "xla_disable_hlo_passes": ",".join(passes_off),
-    } | (kernel.OPTIONS if as_kernel else {})
 
 
 def over_runs(function: Callable[..., Any], batched: bool) -> Callable[..., Any]:
@@ -49,18 +32,6 @@ def over_runs(function: Callable[..., Any], batched: bool) -> Callable[..., Any]
     return single
 
 
-def for_cpu(function: Callable[..., Any], *args: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
-    """`function` for arguments of these shapes, as one kernel if that suits it, and its options."""
-    jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*args)
-    as_kernel = kernel.suits(jaxpr.jaxpr)
-    flat = kernel.single(jaxpr) if as_kernel else core.jaxpr_as_fun(jaxpr)
-
-    def program(*args: Any) -> Any:
-        return jax.tree.unflatten(jax.tree.structure(result), flat(*jax.tree.leaves(args)))
-
-    return program, cpu_options(as_kernel)
-
-
 def lower(group: Group, batched: bool, sharding: Any) -> Iterator[Any]:
     """The members of Programs, one by one, ready to compile."""
     trainer, (device,) = group.trainer, sharding.device_set
@@ -69,9 +40,9 @@ def lower(group: Group, batched: bool, sharding: Any) -> Iterator[Any]:
         return trainer.init(jax.random.key(seed, impl="threefry2x32"), hyper)
 
     def one(function: Callable[..., Any], *args: Any, donate: tuple[int, ...] = ()) -> Any:
-        options = {} if device.platform == "cpu" else GPU_OPTIONS
+        options = {} if device.platform == "cpu" else xla.gpu_options()
         if device.platform == "cpu" and not batched:
-            function, options = for_cpu(function, *args)
+            function, options = kernel.for_cpu(function, *args)
         shapes = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct((group.width, *x.shape), x.dtype, sharding=sharding),
             args,

@@ -14,12 +14,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdqn.agent.hyper import Hyper
 from jaxdqn.analysis.results import curve_table
 from jaxdqn.running.machine import Machine
 from jaxdqn.running.plan import Group, Run, nbytes
 from jaxdqn.running.programs import Programs, compile_group
-from jaxdqn.settings.config import Settings
+from jaxdqn.settings.combination import Settings
+from jaxdqn.settings.config import Hyper
 from jaxdqn.store.checkpoints import Checkpoints
 from jaxdqn.store.files import Table
 from jaxdqn.store.parts import PartWriter
@@ -138,7 +138,7 @@ class Runner:
             stopping = self.stop.is_set() and done < schedule.rounds
             quick = nbytes(state) * group.workers < QUICK_BYTES
             if done < schedule.rounds and (quick if stopping else now > save_at):
-                job.checkpoints.save(numbers, done, jax.device_get(jax.tree.leaves(state)))
+                job.checkpoints.save(numbers, done, jax.device_get(_named(state)))
                 cost = time.perf_counter() - now
                 save_at = now + cost + max(job.checkpoint_every, cost / CHECKPOINT_SHARE)
             if stopping:
@@ -148,12 +148,20 @@ class Runner:
     def _restore(self, padded: list[Run], device: Any) -> Any:
         if padded[0].number not in self.job.checkpoints.latest:
             return None
-        leaves, structure = jax.tree.flatten(self.group.state)
-        like = [jax.ShapeDtypeStruct((len(padded), *x.shape), x.dtype) for x in leaves]
+        like = {
+            name: jax.ShapeDtypeStruct((len(padded), *x.shape), x.dtype)
+            for name, x in _named(self.group.state).items()
+        }
         saved = self.job.checkpoints.restore([run.number for run in padded], like)
+        structure = jax.tree.structure(self.group.state)
         return saved and jax.device_put(
-            jax.tree.unflatten(structure, saved), device, may_alias=False
+            jax.tree.unflatten(structure, saved.values()), device, may_alias=False
         )
+
+
+def _named(state: Any) -> dict[str, Any]:
+    """Each array by its path, such as `.agent.learner.params`."""
+    return {jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(state)}
 
 
 def _first(counter: jax.Array) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxdqn.errors import InputError
-from jaxdqn.settings.config import Settings, spell
+from jaxdqn.settings.combination import Settings, spell
 
 
 def choose_baseline(

@@ -3,9 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from os import PathLike
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from jaxdqn.settings import values as v
+
+if TYPE_CHECKING:
+    from jax import Array
+else:
+    Array = Any
 
 T = TypeVar("T")
 Axis: TypeAlias = T | Sequence[T] | str | None  # a value, several, or a range such as "log:1:9:5"
@@ -24,8 +29,8 @@ class Spec:
     kind: v.Kind | None  # None: read by code of its own
     default: Any
     help: str
-    traced: bool = False  # runs that differ only in traced settings share a compiled program
     needs: tuple[str, Callable[[Any], bool], str] | None = None  # (setting, test, in words)
+    before: Any = ...  # its value in a folder that predates it, if that is not the default
 
 
 def _setting(*spec: Any, **options: Any) -> Any:
@@ -36,6 +41,11 @@ _FRACTION = v.number(0, 1)
 _SHAPED = ("shaping", lambda shaping: shaping != "none", "a --shaping other than none")
 _SIGNALLED = ("shaping", lambda shaping: shaping in SHAPINGS[1:], "--shaping bonus or potential")
 _BEST = ("replay", lambda replay: replay == "best", "--replay best")
+_GATED = (
+    "replay",
+    lambda replay: replay not in ("uniform", "prioritized"),
+    "--replay best, or your own",
+)
 _PRIORITIZED = ("replay", lambda replay: replay == "prioritized", "--replay prioritized")
 _BUILT_IN = ("network", lambda network: network == "mlp", "the built-in --network mlp")
 _SYNCED = ("polyak", lambda polyak: polyak == 0, "--polyak 0")
@@ -64,6 +74,9 @@ class Config:
         "what the others are compared with, as SETTING=VALUE (default: no shaping, "
         "or else the first combination)")
 
+    param: Mapping[str, Any] | None = _setting("study", None, None,
+        "keyword-only numbers of your functions and of the built-in ones, as speed=0,10")
+
     env: Any = _setting("task", v.code(), "mountain_car",
         "mountain_car, pendulum, a gymnax id such as CartPole-v1, or file.py:name")
     env_param: Mapping[str, Any] | None = _setting("task", None, None,
@@ -73,18 +86,18 @@ class Config:
     history: Axis[int] = _setting("task", v.whole(1, 256), 1,
         "observations stacked, newest first")
     solved_at: Axis[float] = _setting("task", v.number(), None,
-        "the return that counts as solved (default: the env's, at its usual physics)", traced=True)
+        "the return that counts as solved (default: the env's, at its usual physics)")
     scale_obs: Axis[bool] = _setting("task", v.switch, True,
         "scale observations to about ±1")
     reward_scale: Axis[float] = _setting("task", v.scale, "auto",
-        "multiplies rewards for learning only; auto measures the task", traced=True)
+        "multiplies rewards for learning only; auto measures the task")
 
     shaping: Axis[Function] = _setting("shaping", v.code(*SHAPINGS), "none",
         "none; bonus: r + c f(s'); potential: r + c (γ f(s') - f(s)); or file.py:name")
     signal: Axis[Function] = _setting("shaping", v.code(), None,
         "f: speed, height, energy or file.py:name (default: the env's first)", needs=_SIGNALLED)
     coef: Axis[float] = _setting("shaping", v.number(), 1.0,
-        "c; with no shaping named it means potential", traced=True, needs=_SHAPED)
+        "c; with no shaping named it means potential", needs=_SHAPED)
 
     steps: Axis[int] = _setting("schedule", v.whole(1, 2_000_000_000), 320_000,
         "env steps of one run, summed over its environments")
@@ -105,12 +118,16 @@ class Config:
     snapshots: Axis[int] = _setting("schedule", v.whole(0, 100), 3,
         "networks saved along the way, besides the kept and the final one")
 
+    rule: Any = _setting("learning", v.code("dqn", "munchausen", "quantile"), "dqn",
+        "the update rule: dqn, munchausen, quantile or file.py:name")
+    optimizer: Any = _setting("learning", v.code("adam", "adamw", "rmsprop"), "adam",
+        "adam, adamw, rmsprop, or file.py:name of a function from a learning rate to optax's")
     lr: Axis[float] = _setting("learning", v.number(0, above=True), 2e-3,
-        "Adam's learning rate at the start", traced=True)
+        "the learning rate at the start")
     lr_end: Axis[float] = _setting("learning", _FRACTION, 0.02,
-        "the share of --lr left at the end of a linear decay", traced=True)
+        "the share of --lr left at the end of a linear decay")
     gamma: Axis[float] = _setting("learning", _FRACTION, 0.99,
-        "the discount", traced=True)
+        "the discount")
     batch_size: Axis[int] = _setting("learning", v.whole(1, 2**16), 128,
         "transitions in one update")
     n_step: Axis[int] = _setting("learning", v.whole(1, 256), 3,
@@ -120,20 +137,20 @@ class Config:
     target_period: Axis[int] = _setting("learning", v.whole(1, 10**9), 100,
         "updates between target syncs; 1 is no target network", needs=_SYNCED)
     polyak: Axis[float] = _setting("learning", _FRACTION, 0.0,
-        "if above 0, the target moves this share of the way at every update", traced=True)
+        "if above 0, the target moves this share of the way at every update")
     loss: Axis[str] = _setting("learning", v.choice("squared", "huber"), "squared",
         "squared or huber")
     grad_clip: Axis[float] = _setting("learning", v.number(0), 0.0,
-        "if above 0, the limit on each gradient element", traced=True)
+        "if above 0, the limit on each gradient element")
 
     eps_start: Axis[float] = _setting("exploration", _FRACTION, 1.0,
-        "ε at the start", traced=True)
+        "ε at the start")
     eps_end: Axis[float] = _setting("exploration", _FRACTION, 0.01,
-        "ε after its linear decay", traced=True)
+        "ε after its linear decay")
     eps_fraction: Axis[float] = _setting("exploration", _FRACTION, 0.4,
-        "the share of the run over which ε decays", traced=True)
+        "the share of the run over which ε decays")
     hold: Axis[int] = _setting("exploration", v.whole(1, 10**6), 8,
-        "a random action is held for 1 to this many steps", traced=True)
+        "a random action is held for 1 to this many steps")
 
     network: Any = _setting("network", v.code("mlp"), "mlp",
         "mlp, or a Flax linen module as file.py:name")
@@ -148,20 +165,20 @@ class Config:
     init: Axis[str] = _setting("network", v.choice("lecun", "xavier", "he"), "lecun",
         "normal initial weights: lecun, xavier or he", needs=_BUILT_IN)
 
-    replay: Axis[str] = _setting("replay", v.choice("uniform", "prioritized", "best"), "uniform",
-        "uniform, prioritized, or best (only high-ranking episodes enter)")
+    replay: Any = _setting("replay", v.code("uniform", "prioritized", "best"), "uniform",
+        "uniform, prioritized, best (only high-ranking episodes enter), or file.py:name")
     buffer_size: Axis[int] = _setting("replay", v.whole(1, 100_000_000), 64_000,
         "transitions held by one run")
     priority_alpha: Axis[float] = _setting("replay", _FRACTION, 0.6,
-        "the exponent of |TD error| in a priority", traced=True, needs=_PRIORITIZED)
+        "the exponent of |TD error| in a priority", needs=_PRIORITIZED)
     priority_beta: Axis[float] = _setting("replay", _FRACTION, 0.4,
-        "the importance exponent at the start; it rises to 1", traced=True, needs=_PRIORITIZED)
+        "the importance exponent at the start; it rises to 1", needs=_PRIORITIZED)
     ranking: Axis[int] = _setting("replay", v.whole(1, 100_000), 100,
-        "how many of the best returns are ranked", traced=True, needs=_BEST)
+        "how many of the best returns are ranked", needs=_BEST)
     lottery: Axis[float] = _setting("replay", _FRACTION, 0.01,
-        "the chance that an unranked episode is admitted", traced=True, needs=_BEST)
+        "the chance that an unranked episode is admitted", needs=_BEST)
     replay_evals: Axis[bool] = _setting("replay", v.switch, False,
-        "offer evaluation episodes to replay too", needs=_BEST)
+        "offer evaluation episodes to replay too", needs=_GATED)
 
     out: str | PathLike[str] | None = _setting("running", v.text, None,
         "the results folder; the same command on it resumes (default: a new one under runs/)")
@@ -171,6 +188,8 @@ class Config:
         "I/N: train only share I of N into the common --out")
     checkpoint_every: float | None = _setting("running", v.number(0), 30.0,
         "the least seconds between checkpoints of runs in flight")
+    report: bool | None = _setting("running", v.switch, True,
+        "write report.html, its pictures and the audit, besides the tables")
 # fmt: on
 
 
@@ -182,82 +201,79 @@ RUN_SETTINGS = {
     for name, spec in SPECS.items()
     if spec.section not in ("study", "running") and name != "env_param"
 }
-CODE_SETTINGS = ("env", "shaping", "signal", "network")
+CODE_SETTINGS = ("env", "shaping", "signal", "network", "rule", "optimizer", "replay")
+# Settings that are a mapping, and the prefix of their entries' columns.
+FAMILIES = {"env_param": "env.", "param": "param."}
 
 
 def kind_of(name: str) -> v.Kind:
     """How to read a value of the setting `name`; `env.gravity` is a parameter of the env."""
-    kind = v.parameter if name.startswith("env.") else SPECS[name].kind
+    kind = (
+        v.parameter if name.startswith("env.") else v.number() if "." in name else SPECS[name].kind
+    )
     assert kind is not None
     return kind
 
 
-class Settings(dict[str, Any]):
-    """One combination, fully resolved. A setting with no effect on it is None."""
+class Hyper(NamedTuple):
+    """A run's traced settings, as scalars. Runs that differ only in these share a compiled program.
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(name)
-        return self[name]
+    A number of Config that has a field here is traced, and any other setting is static.
+    """
+
+    coef: Array
+    lr: Array
+    lr_end: Array
+    gamma: Array
+    polyak: Array
+    grad_clip: Array
+    eps_start: Array
+    eps_end: Array
+    eps_fraction: Array
+    hold: Array
+    priority_alpha: Array
+    priority_beta: Array
+    ranking: Array
+    lottery: Array
+    reward_scale: Array
+    shaping: Array  # an index into SHAPINGS
+    signal: Array  # an index into the task's signals
+    obs_shift: Array  # [features]
+    obs_scale: Array  # [features]
+    env: dict[str, Array]  # the real-valued env parameters that the study names
+    param: dict[str, Array]  # the keyword-only numbers that it names
+
+
+@dataclass(frozen=True)
+class Static:
+    """The static settings that the trainer reads. They fix its shapes and its program."""
+
+    steps: int
+    num_envs: int
+    steps_per_update: int
+    warmup: int
+    evals: int
+    eval_episodes: int
+    test_episodes: int
+    snapshots: int
+    batch_size: int
+    n_step: int
+    buffer_size: int
+    updates_per_step: float
+    target_period: int | None  # None with --polyak
+    double: bool
+    loss: str
+    hidden: str
+    dueling: bool
+    activation: str
+    activate_output: bool
+    init: str
+    replay: str
+    replay_evals: bool
 
     @property
-    def env_params(self) -> dict[str, Any]:
-        return {k.removeprefix("env."): x for k, x in self.items() if k.startswith("env.")}
-
-    @property
-    def task_label(self) -> str:
-        """The env and the parameters set on it."""
-        return " ".join(
-            [self.env, *(f"{k}={spell(x)}" for k, x in sorted(self.env_params.items()))]
-        )
-
-    @property
-    def identity(self) -> frozenset[tuple[str, Any]]:
-        """Equal for combinations that train the same thing."""
-        return frozenset(self.items())
-
-    def label(self, axes: Sequence[str]) -> str:
-        """A short name that tells this combination from others along `axes`."""
-        words = [
-            spell(self[name]) if name in ("env", "shaping") else f"{name}={spell(self[name])}"
-            for name in axes
-            if self.get(name) is not None
-        ]
-        return " ".join(words) or self.env
+    def gated(self) -> bool:
+        return _GATED[1](self.replay)
 
 
-def differing(combinations: Sequence[Settings]) -> list[str]:
-    """The settings that differ between `combinations`, among those on which they have an effect."""
-    return [
-        name
-        for name, spec in RUN_SETTINGS.items()
-        if len({c[name] for c in combinations} - ({None} if spec.needs else set())) > 1
-    ]
-
-
-def label_names(combinations: Sequence[Settings], axes: Sequence[str]) -> list[str]:
-    """The axes, then whatever follows them within an env, as the steps follow --num-envs."""
-    by_env: dict[str, list[Settings]] = {}
-    for c in combinations:
-        by_env.setdefault(c.env, []).append(c)
-    return list(dict.fromkeys([*axes, *(name for x in by_env.values() for name in differing(x))]))
-
-
-def env_defaults(combinations: Sequence[Settings], axes: Sequence[str]) -> list[str]:
-    """For each env, a sentence with the differing settings that its labels leave out."""
-    labelled = label_names(combinations, axes)
-    names = [name for name in differing(combinations) if name not in labelled]
-    sentences = []
-    for env in dict.fromkeys(c.env for c in combinations):
-        own = {k: c[k] for k in names for c in combinations if c.env == env and c[k] is not None}
-        sentences += [f"{env} has {Settings(own).label(names)}."] if own else []
-    return sentences
-
-
-def spell(value: Any) -> str:
-    """A value as the user would type it."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    return "" if value is None else str(value)
+TRACED = [name for name in RUN_SETTINGS if name in Hyper._fields and name not in CODE_SETTINGS]

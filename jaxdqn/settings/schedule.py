@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
-from jaxdqn.settings.config import Settings
+from jaxdqn.settings.combination import Settings
+from jaxdqn.settings.config import Static
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -22,7 +23,7 @@ class Schedule:
     evals: int
 
     @classmethod
-    def of(cls, settings: Settings) -> "Schedule":
+    def of(cls, settings: Settings | Static) -> "Schedule":
         s = settings
         ratio = Fraction(s.updates_per_step).limit_denominator(1000) / s.steps_per_update
         # Replay is empty until the first n-step return is complete.
@@ -58,7 +59,7 @@ class Schedule:
         return min(rounds * self.round_steps, self.vector_steps) * self.num_envs
 
 
-def snapshot_evals(settings: Settings) -> list[int]:
+def snapshot_evals(settings: Settings | Static) -> list[int]:
     """The evaluations, from 0, at which the network is saved: evenly spread within the run."""
     stages = settings.snapshots + 1
     return [ceil_div(k * settings.evals, stages) - 1 for k in range(1, stages)]

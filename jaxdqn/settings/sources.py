@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxdqn.errors import InputError, flag, unknown
 from jaxdqn.settings import paths, values
-from jaxdqn.settings.config import CODE_SETTINGS, RUN_SETTINGS, SPECS, Config, kind_of
+from jaxdqn.settings.config import CODE_SETTINGS, FAMILIES, RUN_SETTINGS, SPECS, Config, kind_of
 
 PRESETS = Path(__file__).parent / "presets"
 DEFAULT_PRESET = "default-study"
@@ -65,7 +65,7 @@ def read_baseline(raw: Any, folder: Path = Path()) -> dict[str, Any]:
     baseline = {}
     for key, value in raw.items():
         name = key.replace("-", "_")
-        if name not in RUN_SETTINGS and not name.startswith("env."):
+        if name not in RUN_SETTINGS and not name.startswith(tuple(FAMILIES.values())):
             raise unknown("setting in --baseline", key, RUN_SETTINGS)
         try:
             baseline[name] = kind_of(name)(name, value)
@@ -110,12 +110,12 @@ def _read(table: Mapping[str, Any], folder: Path, objects: dict[str, Any]) -> So
             raise InputError(f"{key} and {name} are the same setting; give one.")
         if name == "case":
             source.cases = _read_cases(raw, folder, objects)
-        elif name == "env_param":
+        elif name in FAMILIES:
             if not isinstance(raw, Mapping):
-                raise InputError("env_param must map names to values, as { gravity = 0.002 }.")
-            for parameter, given in raw.items():
-                column = f"env.{parameter}"
-                source.axes[column] = values.axis(column, values.parameter, given)
+                raise InputError(f"{name} must map names to values, as {{ gravity = 0.002 }}.")
+            for entry, given in raw.items():
+                column = FAMILIES[name] + entry
+                source.axes[column] = values.axis(column, kind_of(column), given)
         elif name == "baseline":
             source.options[name] = read_baseline(raw, folder)
         elif name in RUN_SETTINGS:
@@ -143,7 +143,8 @@ def _name(value: Any, folder: Path, objects: dict[str, Any]) -> str:
         value = os.fspath(value)
     if isinstance(value, str):
         return paths.canonical(value, folder)
-    title = getattr(value, "__name__", type(value).__name__)
+    named = value.update if type(value).__name__ == "Rule" else value
+    title = getattr(named, "__name__", type(value).__name__)
     label, copies = f"python:{title}", 1
     while objects.setdefault(label, value) is not value:
         copies += 1

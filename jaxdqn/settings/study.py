@@ -3,31 +3,34 @@
 import itertools
 import math
 import tomllib
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import tomli_w
 
-from jaxdqn.errors import InputError, flag
+from jaxdqn.errors import InputError, flag, unknown
 from jaxdqn.settings import paths
 from jaxdqn.settings.baseline import choose_baseline
-from jaxdqn.settings.config import (
-    MAX_COMBINATIONS,
-    MAX_RUNS,
-    RUN_SETTINGS,
-    SPECS,
-    Config,
-    Settings,
-)
+from jaxdqn.settings.combination import Settings
+from jaxdqn.settings.config import FAMILIES, MAX_COMBINATIONS, MAX_RUNS, RUN_SETTINGS, SPECS, Config
 from jaxdqn.settings.schedule import Schedule, ceil_div
 from jaxdqn.settings.sources import Axes, Source, merge, names, read_sources
 from jaxdqn.settings.values import Spaced
 
-# (env, objects) -> the defaults that the task itself declares: `signal`, `solved_at`, `env.NAME`
-Declared = Callable[[str, dict[str, Any]], dict[str, Any]]
+
+class Inspector(Protocol):
+    """What only loading the code can tell. `objects` are those that the Python API was given."""
+
+    objects: dict[str, Any]
+
+    def declared(self, env: str) -> dict[str, Any]:
+        """The task's own defaults: `signal`, `solved_at` and each `env.NAME`."""
+
+    def keywords(self, settings: Settings) -> list[str]:
+        """The keyword-only numbers that the combination's functions take."""
+
 
 BUFFER_STEPS = 250  # the default buffer holds at least this many steps of every environment
 
@@ -59,8 +62,9 @@ class Study:
                 # A range stays one, since whether it is rounded depends on the env.
                 spelt = (x.range if isinstance(x, Spaced) else x for x in axes[name])
                 items = [paths.seen_from(folder, x) for x in dict.fromkeys(spelt)]
-                into = result.setdefault("env_param", {}) if name.startswith("env.") else result
-                into[name.removeprefix("env.")] = items if len(items) > 1 else items[0]
+                family = next((k for k, x in FAMILIES.items() if name.startswith(x)), None)
+                into = result.setdefault(family, {}) if family else result
+                into[name.rpartition(".")[2]] = items if len(items) > 1 else items[0]
             return result
 
         top = {"seeds": len(self.seeds), "first_seed": self.seeds.start}
@@ -73,9 +77,12 @@ class Study:
         return tomli_w.dumps(top | {key: value for key, value in extra.items() if value})
 
 
-def resolve(config: Config, declared: Declared) -> Study:
-    """Check `config` and expand it. Combinations that train the same thing count once."""
-    objects: dict[str, Any] = {}
+def resolve(config: Config, inspector: Inspector | None = None) -> Study:
+    """Check `config` and expand it. Combinations that train the same thing count once.
+
+    Without an inspector no code is loaded, and what depends on it goes unchecked.
+    """
+    objects = inspector.objects if inspector else {}
     sources = read_sources(config, objects)
     source = merge(sources)
     options = {name: spec.default for name, spec in SPECS.items() if name not in RUN_SETTINGS}
@@ -88,10 +95,12 @@ def resolve(config: Config, declared: Declared) -> Study:
     unique = {}
     for grid in grids:
         for point in itertools.product(*grid.values()):
-            settings = _complete(dict(zip(grid, point, strict=True)), declared, objects)
+            settings = _complete(dict(zip(grid, point, strict=True)), inspector)
             unique[settings.identity] = settings
     combinations = list(unique.values())
     _refuse_ignored(sources, combinations)
+    if inspector:
+        _refuse_unknown_params(grids, combinations, inspector)
     if (runs := len(combinations) * options["seeds"]) > MAX_RUNS:
         raise InputError(f"--seeds makes {runs:,} runs in all; the limit is {MAX_RUNS:,}.")
 
@@ -113,7 +122,7 @@ def _tuned() -> dict[str, dict[str, Any]]:
     return tomllib.loads((Path(__file__).parent / "tuned.toml").read_text(encoding="utf-8"))
 
 
-def _complete(given: dict[str, Any], declared: Declared, objects: dict[str, Any]) -> Settings:
+def _complete(given: dict[str, Any], inspector: Inspector | None) -> Settings:
     """Fill one point of the grid with defaults, check it, and blank what has no effect on it."""
     defaults = {name: spec.default for name, spec in RUN_SETTINGS.items()}
     defaults |= _tuned().get(given.get("env", defaults["env"]), {})
@@ -130,7 +139,7 @@ def _complete(given: dict[str, Any], declared: Declared, objects: dict[str, Any]
         s["evals"] = min(s.evals, Schedule.of(s).rounds)
     _check(s)
 
-    own = declared(s.env, objects)
+    own = inspector.declared(s.env) if inspector else {}
     for name in ("signal", "solved_at"):
         if s[name] is None:
             s[name] = own.get(name)
@@ -143,6 +152,8 @@ def _complete(given: dict[str, Any], declared: Declared, objects: dict[str, Any]
     for name, spec in RUN_SETTINGS.items():
         if spec.needs and not spec.needs[1](s[spec.needs[0]]):
             s[name] = None
+    for name in set(s.params) - set(inspector.keywords(s) if inspector and s.params else s.params):
+        del s[f"param.{name}"]
     return s
 
 
@@ -166,6 +177,21 @@ def _check(s: Settings) -> None:
             raise InputError(
                 f"--buffer-size {s.buffer_size} must be at least {flag(name)} {s[name]}."
             )
+
+
+def _refuse_unknown_params(
+    grids: list[Axes], combinations: list[Settings], inspector: Inspector
+) -> None:
+    given = {name.removeprefix("param.") for grid in grids for name in grid if "param." in name}
+    for name in sorted(given.difference(*(c.params for c in combinations))):
+        if f"env.{name}" in inspector.declared(combinations[0].env):
+            raise InputError(f"{name} is a parameter of the env; set it with --env-param.")
+        if known := {known for c in combinations for known in inspector.keywords(c)}:
+            raise unknown("--param", name, sorted(known))
+        raise InputError(
+            f"--param {name} has no effect: no function of this study has a keyword-only number. "
+            f"Declare it after a star, as in `def f(transition, params, *, {name}=1.0)`."
+        )
 
 
 def _refuse_ignored(sources: list[Source], combinations: list[Settings]) -> None:

@@ -105,7 +105,12 @@ def code(*options: str) -> Kind:
     """A name (one of `options`, if any), a reference to the user's code, or the object itself."""
 
     def read(name: str, raw: Any) -> Any:
-        if isinstance(raw, numbers.Number | Mapping | list | tuple) or raw is None or raw == "":
+        if (
+            isinstance(raw, numbers.Number | Mapping | list)
+            or type(raw) is tuple
+            or raw is None
+            or raw == ""
+        ):
             raise _refuse(name, "a name or file.py:name", raw)
         if not isinstance(raw, str) or is_reference(raw) or not options:
             return raw
@@ -177,6 +182,9 @@ def axis(name: str, kind: Kind, raw: Any) -> list[Any]:
     if hasattr(raw, "tolist"):  # a NumPy or JAX array
         raw = raw.tolist()
     several = isinstance(raw, Iterable) and not isinstance(raw, str | Mapping | type)
+    several = several and not hasattr(
+        raw, "_fields"
+    )  # a Rule and optax's transformations are named tuples
     items = list(raw) if several else [raw]
     if not items:
         raise InputError(f"{flag(name)} was given an empty list.")

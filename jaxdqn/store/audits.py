@@ -1,13 +1,14 @@
 """audit.csv, read back."""
 
 import csv
+import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from jaxdqn.errors import InputError
-from jaxdqn.settings.config import Settings
+from jaxdqn.settings.combination import Settings
 from jaxdqn.store.manifest import locate
 
 TABLE = "audit.csv"
@@ -45,7 +46,7 @@ def read(folder: Path) -> list[dict[str, Any]]:
         with open(path, encoding="utf-8-sig", newline="") as file:
             return [
                 {name: text(row[name]) for name in TEXT}
-                | {name: float(row[name]) if row[name] else None for name in NUMBERS}
+                | {name: float(row[name] or "nan") for name in (*NUMBERS, *_params(row))}
                 | {name: row.get(name) or None for name in MORE_TEXT}
                 | {name: float(row.get(name) or "nan") for name in MORE_NUMBERS}
                 for row in csv.DictReader(file)
@@ -67,7 +68,14 @@ def label(row: dict[str, Any]) -> str:
 
 
 def on_signal(row: dict[str, Any]) -> str:
-    return f" on {row['signal']}" if isinstance(row["signal"], str) else ""
+    """What follows a shaping's name: its signal, and the numbers that --param gave it."""
+    words = f" on {row['signal']}" if isinstance(row["signal"], str) else ""
+    given = (name for name in sorted(_params(row)) if not math.isnan(row[name]))
+    return words + "".join(f" {name.removeprefix('param.')}={row[name]:g}" for name in given)
+
+
+def _params(row: dict[str, Any]) -> list[str]:
+    return [name for name in row if name.startswith("param.")]
 
 
 def changes(row: dict[str, Any]) -> bool:

@@ -1,6 +1,6 @@
 """Runs in flight, saved in checkpoints/: a file for each batch."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -33,14 +33,14 @@ class Checkpoints:
                 if run not in self.latest or round > self.latest[run][1]:
                     self.latest[run] = (path, round)
 
-    def save(self, runs: Sequence[int], round: int, leaves: Sequence[np.ndarray]) -> None:
+    def save(self, runs: Sequence[int], round: int, state: Mapping[str, np.ndarray]) -> None:
         path = self.folder / f"{runs[0]:07}-{len(runs)}.npz"
-        arrays = {f"leaf_{i}": leaf[: len(runs)] for i, leaf in enumerate(leaves)}
+        arrays = {f"state{name}": x[: len(runs)] for name, x in state.items()}
         files.write_arrays(path, {"runs": np.array(runs), "round": round, **arrays})
         with self._lock:
             self._needed_by[path] = set(runs)
 
-    def restore(self, runs: Sequence[int], like: Sequence[Any]) -> list[np.ndarray] | None:
+    def restore(self, runs: Sequence[int], like: Mapping[str, Any]) -> dict[str, np.ndarray] | None:
         """The saved arrays of `runs`, which share a file, shaped as `like`; None if none."""
         if runs[0] not in self.latest:
             return None
@@ -49,13 +49,16 @@ class Checkpoints:
             with files.open_arrays(path) as saved:
                 row_of = {run: row for row, run in enumerate(saved["runs"].tolist())}
                 rows = [row_of[run] for run in runs]
-                leaves = [saved[f"leaf_{i}"][rows] for i in range(len(like))]
-            if [(x.shape, x.dtype) for x in leaves] != [(x.shape, x.dtype) for x in like]:
-                raise ValueError("its arrays do not fit these runs")
+                if odd := {*saved.files} ^ {"runs", "round", *(f"state{name}" for name in like)}:
+                    raise ValueError(f"it is another version's, and differs in {min(odd)}")
+                state = {name: saved[f"state{name}"][rows] for name in like}
+            for name, x in state.items():
+                if (x.shape, x.dtype) != (like[name].shape, like[name].dtype):
+                    raise ValueError(f"its state{name} does not fit these runs")
         except files.DAMAGE as error:
             self._discard(path, error)
             return None
-        return leaves
+        return state
 
     def release(self, stored: Iterable[int]) -> None:
         """Delete the checkpoints whose runs are now all stored."""

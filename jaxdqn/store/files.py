@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from jaxdqn.errors import StorageError
-from jaxdqn.settings.config import spell
+from jaxdqn.settings.combination import spell
 
 Table = dict[str, np.ndarray]  # columns of equal length: `pandas.DataFrame(table)` takes it
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from jaxdqn.errors import InputError, flag
 from jaxdqn.settings import paths
-from jaxdqn.settings.config import CODE_SETTINGS, MAX_RUNS, RUN_SETTINGS, Settings, spell
-from jaxdqn.store import files
+from jaxdqn.settings.combination import Settings, spell
+from jaxdqn.settings.config import CODE_SETTINGS, MAX_RUNS, RUN_SETTINGS
+from jaxdqn.store import files, history
 
-FORMAT = 1
+FORMAT = 2
 NAME = "manifest.json"
 
 
@@ -28,6 +29,7 @@ class Manifest:
     versions: dict[str, str]
     device: str
     timing: dict[str, float] = field(default_factory=dict)
+    format: int = FORMAT  # that of the release that trained its runs
 
     def runs(self) -> list[tuple[int, int]]:
         """The combination and the seed of each run."""
@@ -41,7 +43,9 @@ class Manifest:
             if all(name in c and c[name] == value for c in self.combinations)
         }
         varied = [{k: x for k, x in c.items() if k not in common} for c in self.combinations]
-        content = {"format": FORMAT, "settings": common} | vars(self) | {"combinations": varied}
+        content = (
+            {"format": self.format, "settings": common} | vars(self) | {"combinations": varied}
+        )
         files.write_bytes(folder / NAME, json.dumps(content, indent=1).encode())
 
     @classmethod
@@ -51,18 +55,18 @@ class Manifest:
             raise InputError(f"{folder} is not a results folder: it has no {NAME}.")
         try:
             content = json.loads(path.read_text(encoding="utf-8-sig"))
-            if (version := content.pop("format")) > FORMAT:
+            if (version := content["format"]) > FORMAT:
                 raise InputError(
                     f"{folder} has format {version}, newer than the {FORMAT} that this jaxdqn "
                     "reads; upgrade jaxdqn."
                 )
             common = content.pop("settings")
             merged = [common | varied for varied in content["combinations"]]
-            content["combinations"] = [
-                Settings({k: c[k] for k in RUN_SETTINGS} | c) for c in merged
-            ]
+            content["combinations"] = [_completed(c) for c in merged]
             manifest = cls(**content)
             known = range(len(merged))
+            if not all(c.keys() >= history.ALWAYS for c in merged):
+                raise ValueError("it lacks settings")
             if len(manifest.tasks) != len(merged) or not manifest.blocks:
                 raise ValueError("its lists disagree")
             if not all(c in known and 0 < count <= MAX_RUNS for c, _, count in manifest.blocks):
@@ -101,6 +105,12 @@ class Manifest:
         def refuse(difference: str) -> InputError:
             return InputError(f"{folder} holds a different study: {difference}. Use another --out.")
 
+        for old, task in zip(self.combinations, self.tasks, strict=True):
+            if reason := history.trained_otherwise(self.format, old, task):
+                raise InputError(
+                    f"{folder} was trained by an earlier jaxdqn, and {reason} Its results still "
+                    "open; to train more, use another --out."
+                )
         place = {c.identity: i for i, c in enumerate(new.combinations)}
         order = []
         for old in self.combinations:
@@ -139,6 +149,15 @@ class Manifest:
         )
 
 
+def _completed(stored: dict[str, Any]) -> Settings:
+    """With the settings that the folder predates."""
+    s = Settings({k: stored[k] if k in stored else history.value_before(k) for k in RUN_SETTINGS})
+    for name, spec in RUN_SETTINGS.items():
+        if name not in stored and spec.needs and not spec.needs[1](s[spec.needs[0]]):
+            s[name] = None
+    return Settings(s | stored)
+
+
 def locate(reference: Any, folder: Path) -> Any:
     """A reference stored in `folder`, as it is named from the working folder.
 
@@ -169,7 +188,8 @@ def code_key(name: str, *variant: Any) -> str:
 def changed_code(before: dict[str, Any], now: dict[str, Any]) -> str | None:
     """The first name whose fingerprints differ, among those in both."""
     for name in sorted(before.keys() & now.keys()):
-        comparable = "computation" if before[name]["jax"] == now[name]["jax"] else "source"
+        alike = all(before[name].get(key) == now[name].get(key) for key in ("jax", "method"))
+        comparable = "computation" if alike else "source"
         if before[name][comparable] != now[name][comparable]:
             return name.partition(" | ")[0]
     return None

@@ -41,7 +41,8 @@ def policies(audit: "Audit") -> Figure:
     """The optimal policies side by side: the unshaped one, and an even pick of the others."""
     assert audit.maps is not None
     rows, ranges = as_rows(audit.table), audit.task.state_ranges
-    shown = np.unique(np.linspace(0, len(rows) - 1, MAX_MAPS).round().astype(int))
+    solved = np.flatnonzero(np.isfinite(audit.table["true_return"]))
+    shown = solved[np.unique(np.linspace(0, len(solved) - 1, MAX_MAPS).round().astype(int))]
     across = min(len(shown), 4)
     down = -(-len(shown) // across)
     made = Figure(figsize=(max(2.6 * across, 4), 2.5 * down + 0.5), layout="constrained")

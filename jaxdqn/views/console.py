@@ -14,7 +14,7 @@ from rich.table import Table
 
 from jaxdqn.analysis import stats
 from jaxdqn.analysis.results import Results
-from jaxdqn.settings.config import differing, env_defaults, label_names, spell
+from jaxdqn.settings.combination import differing, env_defaults, label_names, spell
 from jaxdqn.settings.measures import JUDGED
 from jaxdqn.settings.study import Study
 from jaxdqn.store import audits
@@ -58,7 +58,7 @@ class Screen:
         if marks := [f"{k}={spell(x)}" for k, x in study.baseline.items() if x is not None]:
             self.say("against the baseline " + " ".join(marks))
         common, varied = [], {*names, *differing(combinations)}
-        for name in combinations[0]:
+        for name in dict.fromkeys(name for c in combinations for name in c):
             values = {c.get(name) for c in combinations} - {None}
             if len(values) == 1 and name not in varied:
                 common.append(f"{name}={spell(values.pop())}")
@@ -95,7 +95,8 @@ class Screen:
         notes = verdicts.footnotes(results)
         for sentence in (*notes, "", *verdicts.headline(rows), *audit, *advice):
             self.say(sentence)
-        self.say(f"\nReport: {results.folder / 'report.html'}")
+        if (report := results.folder / "report.html").exists():
+            self.say(f"\nReport: {report}")
 
 
 class Meter:

@@ -8,7 +8,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from jaxdqn.analysis.results import Results
-from jaxdqn.settings.config import spell
+from jaxdqn.settings.combination import spell
 from jaxdqn.settings.measures import JUDGED
 from jaxdqn.store import audits, files
 from jaxdqn.store.folder import CONFIG

@@ -13,7 +13,7 @@ from jaxdqn.analysis.measures import Combination
 from jaxdqn.analysis.results import Results
 from jaxdqn.errors import InputError, unknown
 from jaxdqn.settings.baseline import pair_with_baselines
-from jaxdqn.settings.config import spell
+from jaxdqn.settings.combination import spell
 from jaxdqn.settings.measures import CURVE_COLUMNS, MEASURES
 from jaxdqn.store import audits
 from jaxdqn.views import style

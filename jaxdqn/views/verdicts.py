@@ -7,7 +7,7 @@ from typing import Any
 from jaxdqn.analysis import stats
 from jaxdqn.analysis.measures import Combination
 from jaxdqn.analysis.results import Results
-from jaxdqn.settings.config import env_defaults
+from jaxdqn.settings.combination import env_defaults
 from jaxdqn.settings.measures import JUDGED
 from jaxdqn.store.files import as_rows
 

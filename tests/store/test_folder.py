@@ -11,7 +11,7 @@ import pytest
 import jaxdqn
 from jaxdqn import InputError
 from jaxdqn.running import runner
-from jaxdqn.settings.config import Settings
+from jaxdqn.settings.combination import Settings
 from jaxdqn.settings.study import resolve
 from jaxdqn.store import checkpoints, files, folder, parts
 from jaxdqn.store.manifest import Manifest, code_key

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdqn.agent.hyper import Hyper
+from jaxdqn.agent.replay.rows import RowFormat
 from jaxdqn.agent.replay.uniform import Arrival, Replay, Scheme, uniform
 from jaxdqn.fast import noise
+from jaxdqn.settings.config import Hyper
 from jaxdqn.settings.schedule import ceil_div
 
 FANOUT = 16
@@ -72,15 +73,15 @@ def find(tree: Tree, shares: jax.Array) -> tuple[jax.Array, jax.Array]:
     return nodes, _children(tree[0].ravel(), nodes)
 
 
-def prioritized(capacity: int, width: int) -> Scheme:
-    ring = uniform(capacity, width)
+def prioritized(capacity: int, format: RowFormat) -> Scheme:
+    ring = uniform(capacity, format)
 
     def init(hyper: Hyper) -> Replay:
         return ring.init(hyper)._replace(extra=Priorities(empty_tree(capacity), jnp.float32(1)))
 
     def add(replay: Replay, arrival: Arrival, offered: jax.Array, hyper: Hyper) -> Replay:
         tree, highest = replay.extra
-        slots = (jnp.maximum(offered, 0) + jnp.arange(len(arrival.rows))) % capacity
+        slots = (jnp.maximum(offered, 0) + jnp.arange(len(arrival.rows.numbers))) % capacity
         tree = assign(tree, slots, jnp.full(len(slots), highest))
         return ring.add(replay, arrival, offered, hyper)._replace(extra=Priorities(tree, highest))
 

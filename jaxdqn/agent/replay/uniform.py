@@ -1,28 +1,30 @@
 """A first-in, first-out ring, sampled uniformly, and the shape that every scheme shares."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxdqn.agent.hyper import Hyper
+from jaxdqn.agent.replay.rows import RowFormat, Rows
+from jaxdqn.agent.types import Episode
 from jaxdqn.fast import noise
 from jaxdqn.fast.batching import write_rows
+from jaxdqn.settings.config import Hyper
 
 
 class Replay(NamedTuple):
-    rows: jax.Array  # [capacity, width]
+    rows: Rows  # [capacity]
     extra: Any = None  # the scheme's own state
 
 
 class Arrival(NamedTuple):
-    """One transition from each environment."""
+    """One transition from each environment, [envs]."""
 
-    rows: jax.Array  # [envs, width]
-    last: jax.Array  # [envs]: it ends its episode
-    episode_return: jax.Array  # [envs]
-    lottery: jax.Array  # [envs], uniform in [0, 1)
+    rows: Rows
+    last: jax.Array  # it ends its episode
+    episode: Episode | None
 
 
 class Scheme(NamedTuple):
@@ -39,21 +41,20 @@ class Scheme(NamedTuple):
     can_sample: Callable[[Replay], Any] = lambda replay: True
 
 
-def write(ring: jax.Array, new: jax.Array, offered: jax.Array) -> jax.Array:
+def _write(ring: jax.Array, new: jax.Array, offered: jax.Array) -> jax.Array:
     """Put `new` at the cursor. What arrives too early lands on slots that are written again."""
-    cursor = jnp.maximum(offered, 0) % len(ring)
-    if len(ring) % len(new) == 0:  # no write can wrap, so a slice will do
-        return write_rows(ring, new, cursor)
-    slots = (cursor + jnp.arange(len(new))) % len(ring)
-    return ring.at[slots].set(new, unique_indices=True, mode="promise_in_bounds")
+    return write_rows(
+        ring, new, jnp.maximum(offered, 0) % len(ring), wraps=len(ring) % len(new) > 0
+    )
 
 
-def uniform(capacity: int, width: int) -> Scheme:
+def uniform(capacity: int, format: RowFormat) -> Scheme:
     def init(hyper: Hyper) -> Replay:
-        return Replay(jnp.zeros((capacity, width), jnp.float32))
+        return Replay(format.zeros(capacity))
 
     def add(replay: Replay, arrival: Arrival, offered: jax.Array, hyper: Hyper) -> Replay:
-        return replay._replace(rows=write(replay.rows, arrival.rows, offered))
+        write = partial(_write, offered=offered)
+        return replay._replace(rows=jax.tree.map(write, replay.rows, arrival.rows))
 
     def sample(replay: Replay, offered: jax.Array, bits: jax.Array, *_: Any) -> tuple:
         return noise.below(bits, jnp.clip(offered, 0, capacity)), 1.0

@@ -1,0 +1,32 @@
+"""What a folder of an earlier format means today."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from jaxdqn.settings.combination import Settings
+from jaxdqn.settings.config import RUN_SETTINGS
+
+ALWAYS = {"env", "shaping", "steps", "num_envs", "evals", "network", "lr", "gamma"}  # in any format
+
+
+class Change(NamedTuple):
+    """A change to what some settings do. Runs from before it cannot be joined by new ones."""
+
+    format: int  # the first to have it
+    applies: Callable[[Settings, dict[str, Any]], bool]  # to a combination and its task's facts
+    reason: str
+
+
+CHANGES: list[Change] = []
+
+
+def value_before(name: str) -> Any:
+    """Of a setting, in a folder that predates it."""
+    spec = RUN_SETTINGS[name]
+    return spec.default if spec.before is ... else spec.before
+
+
+def trained_otherwise(format: int, settings: Settings, task: dict[str, Any]) -> str | None:
+    """Why runs of `settings` in a folder of `format` differ from today's, if they do."""
+    changes = (change for change in CHANGES if change.format > format)
+    return next((change.reason for change in changes if change.applies(settings, task)), None)
