@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 
 import jaxdqn
+from jaxdqn.agent.network import Scales
 
 ROOT = Path(__file__).parents[1]
 PROBES = str(ROOT / "tests" / "data" / "probes.py")
@@ -57,6 +59,17 @@ def trained(trainer, seed=0, hyper=None):
         return trainer.advance(trainer.init(key, hyper), hyper, trainer.schedule.rounds)
 
     return jax.jit(whole)(jax.random.key(seed), hyper)
+
+
+def weights_of(trainer, params):
+    """Flat `params`, ready to be applied with the trainer's scales."""
+    h = trainer.hyper
+    return trainer.problem.network.weights(params, Scales(h.obs_shift, h.obs_scale, h.reward_scale))
+
+
+def declaring(defaults):
+    """An inspector that loads no code: every env declares `defaults`."""
+    return SimpleNamespace(objects={}, declared=lambda env: defaults, keywords=lambda settings: [])
 
 
 def by_identity(results):

@@ -16,6 +16,7 @@ from jaxdqn.store import files
 from jaxdqn.store.manifest import Manifest
 from jaxdqn.views import page, verdicts
 from jaxdqn.views.console import Screen
+from tests.helpers import declaring
 
 
 def flat(s, steps):
@@ -28,7 +29,7 @@ def made_up(tmp_path):
 
     def make(curve=flat, diverges=lambda s, seed: False, recorded=True, **settings):
         defaults = {"env": "toy", "seeds": 8, "steps": None if "num_envs" in settings else 33_600}
-        study = resolve(Config(**defaults | settings), lambda *_: {"signal": "speed"})
+        study = resolve(Config(**defaults | settings), declaring({"signal": "speed"}))
         cases, count = study.combinations, len(study.seeds)
         tasks, blocks = [{"optimal_return": None}] * len(cases), []
         for i, s in enumerate(cases):
@@ -155,7 +156,7 @@ def test_rounding_is_no_difference(made_up):
 
 def test_the_grid_shows_every_difference_and_what_hidden_means(capsys):
     config = Config(env=["mountain_car", "pendulum"], num_envs=[16, 4096], hidden=["64", "32"])
-    Screen().grid(resolve(config, lambda *_: {}))
+    Screen().grid(resolve(config))
     text = capsys.readouterr().out
     assert "num_envs=4096 hidden=32 steps=81920000 buffer_size=1024000" in text
     assert "pendulum has reward_scale=0.02" in text and "lr=0.01" in text

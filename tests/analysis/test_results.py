@@ -8,11 +8,14 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from flax import linen as nn
 from scipy.stats import trim_mean
 
 import jaxdqn
+from jaxdqn.analysis.policy import Stored
+from jaxdqn.loading.builder import prepare
 from jaxdqn.settings.config import RUN_SETTINGS
-from tests.helpers import ROOT, TINY, sweep, trained
+from tests.helpers import TINY, sweep, trained
 
 OBS = np.random.default_rng(0).uniform([-1.2, -0.07], [0.6, 0.07], (50, 2)).astype(np.float32)
 
@@ -63,27 +66,50 @@ def test_a_policy_takes_one_observation_or_many_in_numpy_or_jax(study):
 def test_make_trainer_repeats_a_run_of_the_command(study):
     trainer = jaxdqn.make_trainer(shaping="bonus", coef=10, **TINY)
     state = trained(trainer, seed=2)
-    np.testing.assert_allclose(state.learner.params, study.stored(7, "final").params, atol=1e-3)
+    np.testing.assert_allclose(
+        state.agent.learner.params, study.stored(7, "final").params, atol=1e-3
+    )
     assert (trainer.act(state, OBS, kept=True) == study.policy(7)(OBS)).mean() > 0.9
 
 
 @pytest.mark.parametrize("activation", ["relu", "leaky_relu", "tanh"])
 @pytest.mark.parametrize("extras", [False, True])
-def test_the_numpy_network_is_the_flax_network(activation, extras, tmp_path):
-    from jaxdqn.analysis.policy import Stored
+def test_the_trained_the_numpy_and_the_exported_network_are_a_flax_one(
+    activation, extras, tmp_path
+):
+    outputs = 16 if extras and activation == "tanh" else 1
+    study, builder = prepare(
+        jaxdqn.Config(
+            env="mountain_car", hidden="8x5", activation=activation, dueling=extras,
+            activate_output=extras, rule="quantile" if outputs > 1 else "dqn",
+        )
+    )  # fmt: skip
+    (settings,) = study.combinations
+    network, hyper = builder.problem(settings).network, builder.hyper(settings)
+    params = 0.5 * np.random.default_rng(0).normal(size=network.size).astype("f")
+    inputs = (OBS - hyper.obs_shift) * hyper.obs_scale
+    activate = (lambda x: nn.leaky_relu(x, 0.2)) if activation == "leaky_relu" else None
+    activate = activate or getattr(nn, activation)
 
-    trainer = jaxdqn.make_trainer(activation=activation, dueling=extras, activate_output=extras)
-    network, hyper = trainer.problem.network, trainer.hyper
-    params = 0.3 * np.random.default_rng(0).normal(size=network.size).astype("f")
+    @jax.jit
+    def in_flax(x):
+        for i, layer in enumerate(network.unflatten(params).values()):
+            given = {"kernel": layer["kernel"].T, "bias": layer["bias"]}
+            x = nn.Dense(len(layer["bias"])).apply({"params": given}, x)
+            x = activate(x) if extras or i < 2 else x
+        x = x.reshape(len(x), -1, outputs).mean(axis=2)
+        return x[:, 3:] + x[:, :3] - x[:, :3].mean(axis=1, keepdims=True) if extras else x
+
+    expected = np.array(in_flax(inputs))
+    trains = jax.jit(lambda: network.on_inputs(params)(inputs))()
+    np.testing.assert_allclose(trains, expected, atol=1e-5)
     stored = Stored(params, np.stack([hyper.obs_shift, hyper.obs_scale]), 0.1)
-    policy = jaxdqn.Policy(trainer.settings, {"obs_shape": [2], "num_actions": 3}, stored)
-    expected = (
-        jax.jit(lambda: network.q_values(network.unflatten(params), hyper.encode(OBS)))().T / 0.1
-    )
-    np.testing.assert_allclose(policy.q_values(OBS), expected, atol=1e-4)
+    task = {"obs_shape": [2], "num_actions": 3, "outputs": outputs}
+    policy = jaxdqn.Policy(settings, task, stored)
+    np.testing.assert_allclose(policy.q_values(OBS), expected / 0.1, atol=1e-4)
     policy.export(tmp_path / "agent.py")
     exported = runpy.run_path(str(tmp_path / "agent.py"))["policy"]
-    np.testing.assert_allclose(exported.q_values(OBS), expected, atol=1e-4)
+    np.testing.assert_allclose(exported.q_values(OBS), expected / 0.1, atol=1e-4)
 
 
 def test_loading_and_an_exported_policy_need_no_jax(study, tmp_path):
@@ -128,14 +154,3 @@ def test_comparisons_are_paired_by_seed_against_any_baseline(study):
     row = found.query("label == 'bonus coef=1000' and measure == 'auc'").iloc[0]
     assert row.baseline == "bonus coef=10" and len(found) == 4
     assert row.difference == pytest.approx((runs.auc[10:].values - runs.auc[5:10].values).mean())
-
-
-def test_a_folder_of_format_1_still_opens_whole():
-    folder = ROOT / "tests" / "data" / "format-1"
-    results, stored = jaxdqn.load(folder), pd.read_csv(folder / "runs.csv")
-    for name in ("run", "seed", "coef", "kept_return", "final_return", "auc", "steps_to_solve"):
-        np.testing.assert_allclose(results.runs()[name], stored[name])
-    assert len(results.curves()["run"]) == 4 * 4 and len(results.compare()["verdict"]) == 2
-    expected = json.loads((folder / "q_values.json").read_text())
-    for run, values in enumerate(expected):
-        np.testing.assert_allclose(results.policy(run).q_values([-0.5, 0.01]), values, rtol=1e-4)

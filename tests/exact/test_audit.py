@@ -173,7 +173,7 @@ def test_a_sweep_audits_itself_where_that_is_cheap_and_else_prints_the_command(t
     jaxdqn.run(env=worlds.room(5, (4, 4)), out=tmp_path / "a", **small)
     assert "changed by bonus 100 on far (never reaches the goal)" in capsys.readouterr().out
     assert "loop of 1 step" in (tmp_path / "a" / "report.html").read_text("utf-8")
-    sweep(tmp_path / "b", quiet=False, **small)
+    sweep(tmp_path / "b", quiet=False, report=True, **small)
     assert "python -m jaxdqn.audit --config" in capsys.readouterr().out
     assert not (tmp_path / "b" / "audit.csv").exists()
 

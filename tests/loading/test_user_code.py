@@ -20,7 +20,7 @@ from jaxdqn import InputError
 from jaxdqn.agent import episodes
 from jaxdqn.loading import tasks
 from jaxdqn.loading.builder import prepare
-from tests.helpers import PROBES, ROOT, command, sweep, trained
+from tests.helpers import PROBES, ROOT, command, sweep, trained, weights_of
 
 KEY = jax.random.key(0)
 
@@ -109,8 +109,8 @@ def test_a_gymnax_time_limit_keeps_its_discount_and_final_observation(env):
     trainer = jaxdqn.make_trainer(
         env=env, env_param={"max_steps_in_episode": 9}, scale_obs=False, hidden="1"
     )
-    params = jnp.zeros(trainer.problem.network.size)
-    _, steps = jax.jit(lambda: episodes.record(trainer.problem, params, KEY, 1, trainer.hyper))()
+    weights = weights_of(trainer, jnp.zeros(trainer.problem.network.size))
+    *_, steps = jax.jit(lambda: episodes.record(trainer.problem, weights, KEY, 1, trainer.hyper))()
     assert np.flatnonzero(steps.last).tolist() == [8] and steps.discount.all()
     assert steps.next_obs[8, 0, 1] < -0.004  # still moving: not the next episode's start
 
@@ -120,8 +120,8 @@ def test_physics_is_a_traced_axis_that_changes_the_dynamics():
     assert len({builder.program_key(c) for c in study.combinations}) == 1
     for settings in study.combinations:
         problem, hyper = builder.problem(settings), builder.plain_hyper(settings)
-        states, _ = problem.reset(KEY[None], hyper)
-        out, _ = problem.step(KEY[None], states, jnp.ones(1, jnp.int32), hyper)
+        states = problem.reset(KEY[None], hyper).state
+        out = problem.step(KEY[None], states, jnp.ones(1, jnp.int32), hyper)
         assert out.obs[0, 2] == pytest.approx(settings["env.torque"])
 
 
@@ -218,4 +218,4 @@ def test_every_gymnax_task_trains_or_is_refused_as_the_docs_say(name):
             jaxdqn.make_trainer(env=name, **small)
     else:
         state = trained(jaxdqn.make_trainer(env=name, buffer_size=128, **small))
-        assert state.learner.adam.count > 0 and state.record.diverged_at < 0
+        assert state.agent.learner.updates > 0 and state.record.diverged_at < 0

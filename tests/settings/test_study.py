@@ -9,10 +9,11 @@ from jaxdqn.settings.baseline import pair_with_baselines
 from jaxdqn.settings.schedule import Schedule
 from jaxdqn.settings.study import resolve
 from jaxdqn.settings.values import split_reference
+from tests.helpers import declaring
 
 
 def study(**settings):
-    return resolve(Config(**settings), lambda *_: {"signal": "speed"})
+    return resolve(Config(**settings), declaring({"signal": "speed"}))
 
 
 def labels(**settings):
@@ -72,7 +73,7 @@ def test_changed_physics_have_no_threshold_unless_one_is_given():
     assert thresholds(**physics) == [-110, None]
     assert thresholds(**physics, solved_at=-150) == [-150, -150]
     tuned = Config(env="CartPole-v1", env_param={"length": [0.5, 1]})
-    found = resolve(tuned, lambda *_: {"env.length": 0.5}).combinations
+    found = resolve(tuned, declaring({"env.length": 0.5})).combinations
     assert [c.solved_at for c in found] == [475, None]
 
 
