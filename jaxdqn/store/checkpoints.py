@@ -17,6 +17,7 @@ class Checkpoints:
         self.folder, self.say = folder / "checkpoints", say
         self.latest: dict[int, tuple[Path, int]] = {}  # each run's furthest file, and its round
         self._needed_by: dict[Path, set[int]] = {}
+        self._discarded: set[Path] = set()
         self._lock = Lock()
         wanted = set(wanted)
         for path in sorted(self.folder.glob("[0-9]*.npz")):
@@ -26,7 +27,7 @@ class Checkpoints:
             except FileNotFoundError:  # another shard has just finished with it
                 continue
             except files.DAMAGE as error:
-                self._discard(path, error)
+                self._discard(path, f"is damaged ({error})")
                 continue
             self._needed_by[path] = runs
             for run in runs & wanted:
@@ -49,14 +50,16 @@ class Checkpoints:
             with files.open_arrays(path) as saved:
                 row_of = {run: row for row, run in enumerate(saved["runs"].tolist())}
                 rows = [row_of[run] for run in runs]
-                if odd := {*saved.files} ^ {"runs", "round", *(f"state{name}" for name in like)}:
-                    raise ValueError(f"it is another version's, and differs in {min(odd)}")
-                state = {name: saved[f"state{name}"][rows] for name in like}
+                ours = {*saved.files} == {"runs", "round", *(f"state{name}" for name in like)}
+                state = {name: saved[f"state{name}"][rows] for name in like if ours}
             for name, x in state.items():
                 if (x.shape, x.dtype) != (like[name].shape, like[name].dtype):
                     raise ValueError(f"its state{name} does not fit these runs")
         except files.DAMAGE as error:
-            self._discard(path, error)
+            self._discard(path, f"is damaged ({error})")
+            return None
+        if not ours:
+            self._discard(path, "was written by another version of jaxdqn or its libraries")
             return None
         return state
 
@@ -70,7 +73,11 @@ class Checkpoints:
                     del self._needed_by[path]
                     path.unlink(missing_ok=True)
 
-    def _discard(self, path: Path, error: Exception) -> None:
-        self.say(f"The checkpoint {path} is damaged ({error}); its runs start again.")
+    def _discard(self, path: Path, why: str) -> None:
+        with self._lock:
+            if path in self._discarded:  # its runs may be in several batches
+                return
+            self._discarded.add(path)
+        self.say(f"The checkpoint {path} {why}; its runs start again.")
         with files.storing(path):
             path.unlink(missing_ok=True)

@@ -6,6 +6,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import jaxdqn
@@ -32,8 +33,8 @@ def interrupted(out, monkeypatch):
     """A folder with some runs finished, and some checkpointed half-way."""
     save = checkpoints.Checkpoints.save
 
-    def save_then_stop(self, runs, round, leaves):
-        save(self, runs, round, leaves)
+    def save_then_stop(self, runs, round, state):
+        save(self, runs, round, state)
         if max(runs) >= 4 and round >= 100:
             raise Stop
 
@@ -66,6 +67,32 @@ def test_a_damaged_checkpoint_is_named_and_costs_only_time(
         path.write_bytes(damage(path.read_bytes()))
     assert_same_runs(jaxdqn.run(config=tmp_path / "repeat.toml", out=tmp_path), study)
     assert f"{paths[-1].name} is damaged" in capsys.readouterr().out
+
+
+def test_checkpoint_arrays_have_names_and_those_of_0_2_0_are_discarded(
+    study, tmp_path, monkeypatch, capsys
+):
+    paths = interrupted(tmp_path, monkeypatch)
+    for path in paths:
+        with files.open_arrays(path) as saved:
+            arrays = dict(saved)
+        assert arrays["state.agent.learner.params"][0].shape == study.stored(0, 0).params.shape
+        assert arrays["state.round"][0] == arrays["round"]
+        head = {name: arrays.pop(name) for name in ("runs", "round")}
+        files.write_arrays(path, head | {f"leaf_{i}": x for i, x in enumerate(arrays.values())})
+    assert_same_runs(sweep(tmp_path, quiet=False, **STUDY), study)
+    out = " ".join(capsys.readouterr().out.split())
+    assert f"{paths[-1].name} was written by another version" in out and "damaged" not in out
+
+
+def test_a_checkpoint_is_read_by_name_and_discarded_once(tmp_path):
+    state, said = {".a": np.array([1, 2]), ".b": np.array([3, 4])}, []
+    checkpoints.Checkpoints(tmp_path, [], said.append).save([5, 6], 10, state)
+    found, one = checkpoints.Checkpoints(tmp_path, [5, 6], said.append), np.array([0])
+    assert list(found.restore([6], {".b": one, ".a": one}).items()) == [(".b", [4]), (".a", [2])]
+    assert [found.restore([run], {".a": one, ".c": one}) for run in (5, 6)] == [None, None]
+    assert len(said) == 1 and "another version" in said[0]
+    assert not list((tmp_path / "checkpoints").iterdir())
 
 
 def test_a_study_grows_by_training_only_what_is_new(study, tmp_path):
@@ -106,7 +133,7 @@ def test_a_different_study_is_refused_with_the_difference(study_copy, change, me
 
 def described(hashed="same", **settings):
     """The manifest of a study of one combination, whose env is not loaded."""
-    (c,) = resolve(jaxdqn.Config(**settings), lambda *_: {}).combinations
+    (c,) = resolve(jaxdqn.Config(**settings)).combinations
     code = {code_key(c.env, c.env, "default"): {"jax": "1", "computation": hashed}}
     return Manifest("", [c], [{}], [], {}, [[0, 0, 2]], code, {}, "")
 
