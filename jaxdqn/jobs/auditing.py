@@ -192,8 +192,8 @@ def _solve(
         own = terms.get(key)
         cases.append(Case(names, None, own) if isinstance(own, str) else Case(names, own))
     if len(cases) > 1 and all(case.excuse for case in cases[1:]):
-        shaping, excuse = cases[1].names["shaping"], cases[1].excuse
-        raise InputError(f"The audit cannot judge --shaping {shaping}: {excuse}.")
+        reasons = (f"--shaping {case.names['shaping']}: {case.excuse}" for case in cases[1:])
+        raise InputError(f"The audit cannot judge {'; nor '.join(dict.fromkeys(reasons))}.")
 
     fit = machine.host_memory // auditor.TRANSITION_BYTES
     budget = budget._replace(transitions=min(budget.transitions, fit))

@@ -161,6 +161,10 @@ def prepare(config: Config) -> tuple[Study, Builder]:
     builder = Builder({})
     study = resolve(config, builder)
     for settings in study.combinations:
+        for name in settings.env_params:
+            if f"env.{name}" not in builder.declared(settings.env):  # noqa: SIM102
+                if name in builder.keywords(settings):
+                    raise InputError(f"{name} is no parameter of the env; set it with --param.")
         builder.problem(settings)
     seams.refuse_unread(study, builder.problem, builder.plain_hyper)
     return study, builder

@@ -12,6 +12,8 @@ from jaxdqn.settings.combination import Settings
 from jaxdqn.settings.config import Hyper
 from jaxdqn.store.manifest import code_key
 
+USE_THE_KEY = "Draw random numbers with jax.random and the key, not NumPy."
+
 
 class Fingerprints(dict[str, dict[str, str]]):
     """`traced` names the env parameters that arrive as arrays."""
@@ -26,7 +28,13 @@ class Fingerprints(dict[str, dict[str, str]]):
         self.hyper = Hyper(**values)  # all that the user's code sees of it
 
     def note(
-        self, name: str, code: Any, use: Callable[..., Any], *args: Any, key: Any = ()
+        self,
+        name: str,
+        code: Any,
+        use: Callable[..., Any],
+        *args: Any,
+        key: Any = (),
+        advice: str = USE_THE_KEY,
     ) -> None:
         """Fingerprint the `code` called `name` by what `use(params, hyper, *args)` computes."""
 
@@ -42,7 +50,7 @@ class Fingerprints(dict[str, dict[str, str]]):
         if first != again:
             raise InputError(
                 f"{name} gives a different computation each time it is traced, so training would "
-                "freeze one of them. Draw random numbers with jax.random and the key, not NumPy."
+                f"freeze one of them. {advice}"
             )
         params = [f"param.{name}" for name in sorted(self.hyper.param)]
         self[code_key(name, *self.variant, *key, *params)] = first

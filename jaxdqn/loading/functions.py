@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxdqn.errors import InputError
-from jaxdqn.loading.user_code import blame
+from jaxdqn.loading.user_code import blame, pointing_at
 from jaxdqn.settings.config import Hyper
 
 
@@ -52,6 +52,8 @@ class Bound:
     """`function(*args)`, called as `bound(*args, hyper)`."""
 
     def __init__(self, what: str, function: Callable[..., Any], usage: str) -> None:
+        if inspect.ismodule(function):
+            raise InputError(f"{what} is a whole file; add :name, of a function in it. {usage}")
         if not callable(function):
             raise InputError(f"{what} is not a function. {usage}")
         self.what, self.function, self.usage = what, function, usage
@@ -68,8 +70,6 @@ class Bound:
                 raise InputError(
                     f"{self.what} needs a value for {name}: give --param {name}=NUMBER."
                 )
-        given = ", ".join(name for name in self.keywords if name in hyper.param)
-        what = f"{self.what}, with --param {given} traced and so unfit for a shape or an `if`,"
 
         def call(hyper: Hyper, traced: list[Any]) -> Any:
             filled = [x if y is None else y for x, y in zip(args, traced, strict=True)]
@@ -77,7 +77,8 @@ class Bound:
 
         # Shapes stand for arrays; anything else, such as an env's Params, is passed as it is.
         traced = [x if _is_shapes(x) else None for x in args]
-        with blame(what if given else self.what, self.usage):
+        given = [name for name in self.keywords if name in hyper.param]
+        with pointing_at(self.function), blame(self.what, self.usage, given):
             return jax.eval_shape(call, hyper, traced)
 
 
@@ -88,3 +89,23 @@ def _is_shapes(tree: Any) -> bool:
 def settled(memory: Any) -> Any:
     """With arrays for Python's numbers, whose type would change inside a loop."""
     return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), memory)
+
+
+def is_key(x: Any) -> bool:
+    return jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def stored(memory: Any) -> Any:
+    """Settled, and with each random key as its words, which a checkpoint can hold."""
+    return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, settled(memory))
+
+
+def restored(memory: Any, like: Any) -> Any:
+    """The inverse of `stored`, for a memory that had the shapes `like`."""
+
+    def one(x: jax.Array, was: Any) -> jax.Array:
+        if not is_key(was):
+            return x
+        return jax.random.wrap_key_data(x, impl=jax.random.key_impl(jnp.zeros((), was.dtype)))
+
+    return jax.tree.map(one, memory, like)

@@ -22,7 +22,8 @@ from jaxdqn.fast.tracing import reads
 from jaxdqn.loading import functions, user_code
 from jaxdqn.loading.conformance import described, require_same, require_scalar
 from jaxdqn.loading.fingerprints import Fingerprints
-from jaxdqn.loading.functions import Bound, settled
+from jaxdqn.loading.functions import Bound, restored, settled, stored
+from jaxdqn.loading.user_code import blame, pointing_at
 from jaxdqn.settings.combination import Settings
 from jaxdqn.settings.config import Hyper
 from jaxdqn.settings.schedule import ceil_div
@@ -45,6 +46,13 @@ USAGE = {
     "update needs only the gradients, its state and the parameters.",
     "replay": "An admission rule is f(episode), or has init() and apply(memory, episode). "
     + _fields(Episode),
+}
+# For code that computes something else each time it is traced.
+IMPURE = dict.fromkeys(USAGE, "It must be a pure function, without NumPy's random numbers.") | {
+    "shaping": "Keep what changes in the memory of init and apply, not in a global or in self; "
+    "for random numbers, keep a jax.random key there.",
+    "replay": "Keep what changes in the memory of init and apply, not in a global or in self; "
+    "for a lottery, compare with episode.chance.",
 }
 BUILT_IN: dict[str, Mapping[str, Any]] = {"rule": RULES, "optimizer": OPTIMIZERS}
 
@@ -78,13 +86,24 @@ class Remembering(NamedTuple):
     first: Callable[..., Any]
     then: Callable[..., Any]
     finish: Callable[[Any], jax.Array]
+    like: Any = None  # the shapes of the memory, as the user sees it
 
     def init(self, *args: Any) -> Any:
-        return settled(self.first(*args))
+        return stored(self.first(*args))
 
-    def apply(self, *args: Any) -> tuple[Any, jax.Array]:
-        memory, result = self.then(*args)
-        return settled(memory), self.finish(result)
+    def apply(self, memory: Any, *args: Any) -> tuple[Any, jax.Array]:
+        memory, result = self.then(restored(memory, self.like), *args)
+        return stored(memory), self.finish(result)
+
+
+def _storing(optimizer: optax.GradientTransformation, like: Any) -> optax.GradientTransformation:
+    """With a state that a checkpoint can hold. `like` has the shapes of its own."""
+
+    def update(gradient: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        change, state = optimizer.update(gradient, restored(state, like), params)
+        return change, stored(state)
+
+    return optax.GradientTransformation(lambda params: stored(optimizer.init(params)), update)
 
 
 class Seams:
@@ -103,7 +122,7 @@ class Seams:
         self, setting: str, code: Any, use: Callable[..., Any], *args: Any, **key: Any
     ) -> None:
         if is_reference(self.s[setting]):
-            self.notes.note(self.s[setting], code, use, *args, **key)
+            self.notes.note(self.s[setting], code, use, *args, advice=IMPURE[setting], **key)
 
     def shaping(self) -> Shaping:
         if not is_reference(self.s.shaping):
@@ -115,21 +134,33 @@ class Seams:
             self._note("shaping", code, lambda p, h, t: bound[0](t, p, h), self.transition)
             return shaping.Stateless(bound[0])
 
+        def checked(envs: int) -> tuple[Any, Transition]:
+            one = self.transition
+            each = jax.tree.map(lambda x: jax.ShapeDtypeStruct((envs, *x.shape), x.dtype), one)
+            many = each._replace(gamma=one.gamma, progress=one.progress)
+            memory, terms = self._remembered(bound, (self.params,), (many, self.params))
+            with pointing_at(bound[1].function):
+                if getattr(terms, "shape", None) != (envs,):
+                    raise InputError(
+                        f"apply of {what} is given the transitions of all {envs} environments at "
+                        f"once, and must return a term for each, not {described(terms)}."
+                    )
+            return memory, many
+
         envs = self.s.num_envs
-        each = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((envs, *x.shape), x.dtype), self.transition
-        )
-        many = each._replace(gamma=self.transition.gamma, progress=self.transition.progress)
-        memory, terms = self._remembered(bound, (self.params,), (many, self.params))
-        if getattr(terms, "shape", None) != (envs,):
+        memory, many = checked(envs)
+        try:
+            checked(envs + 1)
+        except InputError as error:
             raise InputError(
-                f"apply of {what} is given the transitions of all {envs} environments at once, and "
-                f"must return a term for each, not {described(terms)}."
-            )
-        own = Remembering(bound[0], bound[1], lambda terms: terms.astype(jnp.float32))
+                f"{error} It must work for any number of environments, since random play and "
+                "evaluation use it too: keep one memory for them all."
+            ) from error
+        own = Remembering(bound[0], bound[1], lambda terms: terms.astype(jnp.float32), memory)
+        # With apply first, a count kept in self shows as a computation that changes.
         self._note(
-            "shaping", code, lambda p, h, m, t: (own.init(p, h), own.apply(m, t, p, h)),
-            memory, many, key=[envs],
+            "shaping", code, lambda p, h, m, t: (own.apply(m, t, p, h), own.init(p, h)),
+            jax.eval_shape(stored, memory), many, key=[envs],
         )  # fmt: skip
         return own
 
@@ -146,7 +177,10 @@ class Seams:
         return signals
 
     def _number(self, bound: Bound, given: Any) -> None:
-        require_scalar(f"The value of {bound.what}", bound.shapes(self.hyper, given, self.params))
+        with pointing_at(bound.function):
+            require_scalar(
+                f"The value of {bound.what}", bound.shapes(self.hyper, given, self.params)
+            )
 
     def _remembered(self, bound: list[Bound], first: tuple, then: tuple) -> tuple[Any, Any]:
         """The shapes of the memory and of the result, having checked that the memory keeps them."""
@@ -161,7 +195,8 @@ class Seams:
 
         memory = bound[0].shapes(self.hyper, *first, use=settled)
         after, result = bound[1].shapes(self.hyper, memory, *then, use=pair)
-        require_same(f"In {what}, the memory", memory, after, ("init", "apply"))
+        with pointing_at(bound[1].function):
+            require_same(f"In {what}, the memory", memory, after, ("init", "apply"))
         return memory, result
 
     def rule(self, actions: int) -> tuple[Bound, tuple[int, ...]]:
@@ -175,21 +210,25 @@ class Seams:
         bound, shape = Bound(what, update, USAGE["rule"]), (actions, outputs)[: 1 + (outputs > 1)]
         sample = jax.eval_shape(lambda: learner.blank_sample(shape))
         out = bound.shapes(self.hyper, sample)
-        if isinstance(out, tuple) and len(out) != 2:
-            raise InputError(f"{what} must return the TD error, or a loss and the TD error.")
-        for part in out if isinstance(out, tuple) else [out]:
-            require_scalar(f"For its one sample, what {what} returns", part)
+        with pointing_at(update):
+            if isinstance(out, tuple) and len(out) != 2:
+                raise InputError(f"{what} must return the TD error, or a loss and the TD error.")
+            for part in out if isinstance(out, tuple) else [out]:
+                require_scalar(f"For its one sample, what {what} returns", part)
 
         def loss(values: tuple, sample: Sample, hyper: Hyper) -> jax.Array:
             found = bound(sample._replace(q=values[0], q_values=values[1]), hyper)
             return jnp.sum(found[0] if isinstance(found, tuple) else found).astype(jnp.float32)
 
-        with user_code.blame(f"The gradient of {what}"):
-            jax.eval_shape(jax.grad(loss), sample[:2], sample, self.hyper)
-        if not any(reads(loss, sample[:2], sample, self.hyper)):
-            raise InputError(
-                f"{what} uses neither sample.q nor sample.q_values, so nothing would be learnt."
-            )
+        def pulled_back(weight: jax.Array, sample: Sample, hyper: Hyper) -> Any:
+            return jax.vjp(lambda values: loss(values, sample, hyper), sample[:2])[1](weight)
+
+        with pointing_at(update), blame(f"The gradient of {what}"):
+            if not reads(pulled_back, self.transition.gamma, sample, self.hyper):
+                raise InputError(
+                    f"{what} has no gradient through sample.q or sample.q_values, so nothing "
+                    "would be learnt."
+                )
         self._note("rule", update, lambda _, h, x: bound(x, h), sample)
         return bound, shape
 
@@ -211,12 +250,13 @@ class Seams:
         layers, state, (change, after) = bound.shapes(
             self.hyper, rate, use=lambda made: step(made, jnp.zeros(network.size))
         )
-        require_same(f"In {what}, the state", state, after, ("init", "update"))
-        require_same(f"In {what}, the update", layers, change, ("the gradient", "update"))
+        with pointing_at(code):
+            require_same(f"In {what}, the state", state, after, ("init", "update"))
+            require_same(f"In {what}, the update", layers, change, ("the gradient", "update"))
         self._note(
             "optimizer", code, lambda _, h, lr, x: step(bound(lr, h), x), rate, params, key=key
         )
-        return Optimizer(bound)
+        return Optimizer(lambda rate, hyper: _storing(bound(rate, hyper), state))
 
     def admission(self) -> Admission | None:
         if not is_reference(self.s.replay):
@@ -228,19 +268,21 @@ class Seams:
         bound = [Bound(what, f, USAGE["replay"]) for f in functions.members(what, code)]
         if len(bound) == 2:
             memory, admitted = self._remembered(bound, (), (episode,))
-            own = Remembering(bound[0], bound[1], lambda x: jnp.reshape(x, ()))
+            own = Remembering(bound[0], bound[1], lambda x: jnp.reshape(x, ()), memory)
         else:
             memory, admitted = None, bound[0].shapes(self.hyper, episode)
             own = Remembering(
                 lambda _: None, lambda m, *x: (m, bound[0](*x)), lambda x: jnp.reshape(x, ())
             )
-        if getattr(admitted, "size", 0) != 1 or admitted.dtype != bool:
-            raise InputError(
-                f"{what} must say whether the episode enters with one bool, not "
-                f"{described(admitted)}. For a lottery, compare with episode.chance."
-            )
+        with pointing_at(bound[-1].function):
+            if getattr(admitted, "size", 0) != 1 or admitted.dtype != bool:
+                raise InputError(
+                    f"{what} must say whether the episode enters with one bool, not "
+                    f"{described(admitted)}. For a lottery, compare with episode.chance."
+                )
+        memory = jax.eval_shape(stored, memory)
         self._note(
-            "replay", code, lambda _, h, m, e: (own.init(h), own.apply(m, e, h)), memory, episode
+            "replay", code, lambda _, h, m, e: (own.apply(m, e, h), own.init(h)), memory, episode
         )
         return own
 

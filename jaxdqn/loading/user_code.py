@@ -7,7 +7,7 @@ import inspect
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -24,10 +24,11 @@ LIBRARIES = {"jaxdqn", "jax", "jaxlib", "flax", "gymnax", "numpy", "optax", "env
 
 
 @contextmanager
-def blame(what: str, usage: str = "") -> Iterator[None]:
+def blame(what: str, usage: str = "", traced: Sequence[str] = ()) -> Iterator[None]:
     """Turn an exception into an InputError that shows the user's own file and line.
 
-    `usage` is added if the code was called or read in a way that it did not expect.
+    `usage` is added if the code was called or read in a way that it did not expect. `traced` names
+    the numbers that --param gives it.
     """
     try:
         yield
@@ -43,15 +44,49 @@ def blame(what: str, usage: str = "") -> Iterator[None]:
         cause = (str(error).strip().splitlines() or [""])[0]
         if isinstance(error, SyntaxError):
             place, cause = f" at {error.filename}, line {error.lineno}", error.msg
-        if type(error).__name__.startswith(("Tracer", "Concretization")):
-            cause += " It cannot be jitted: use jax.numpy, and jnp.where in place of `if`."
         if "not a valid JAX type" in cause:
             cause = "It holds a value that JAX cannot trace; make a state a NamedTuple of arrays."
-        if "'Transition' object" in cause and what.startswith("--shaping"):
-            cause += ". A function of a state belongs in --signal"
-        if usage and isinstance(error, AttributeError | TypeError) and "jitted" not in cause:
-            cause = f"{cause.rstrip('.')}. {usage}"
+        if advice := _advice(error, what, usage, traced):
+            cause = " ".join([cause.rstrip(".") + ".", *advice])
         raise InputError(f"{what} failed{place}: {type(error).__name__}: {cause}") from error
+
+
+def _advice(error: Exception, what: str, usage: str, traced: Sequence[str]) -> list[str]:
+    text, owner, advice = str(error), getattr(error, "obj", None), []
+    if type(error).__name__.startswith(("Tracer", "Concretization")):
+        advice += ["It cannot be jitted: use jax.numpy, and jnp.where in place of `if`."]
+        advice += ["Write &, | and ~ for and, or and not."] * ("Bool" in type(error).__name__)
+    elif isinstance(error, AttributeError):
+        kind = type(owner).__name__
+        if kind == "Transition" and what.startswith("--shaping"):
+            advice += ["A function of a state belongs in --signal."]
+        fields = getattr(owner, "_fields", None) or getattr(owner, "__dataclass_fields__", None)
+        if fields and kind not in usage:
+            advice += [f"It has {', '.join(fields)}."]
+        elif fields or isinstance(owner, dict):
+            advice += [usage]
+    elif isinstance(error, TypeError) and re.search(r"\(\) (takes|missing|got) ", text):
+        advice += [usage]
+    elif "unhashable" in text and "Tracer" in text:
+        advice += ["A traced value cannot be a key: keep a table in an array, and use .at[]."]
+    # JAX names the argument that a value came from, except where it was used as a shape.
+    culprits = [x for x in traced if f"param[{x!r}]" in text or "Shapes must be" in text]
+    if culprits:
+        advice += [f"--param {', '.join(culprits)} is traced, and so unfit for a shape or an `if`."]
+    return list(filter(None, advice))
+
+
+@contextmanager
+def pointing_at(code: Any) -> Iterator[None]:
+    """Add where the function `code` is defined to an InputError that names no line."""
+    try:
+        yield
+    except InputError as error:
+        body = getattr(inspect.unwrap(getattr(code, "func", code)), "__code__", None)
+        if body is None or re.search(r", line \d", str(error)):
+            raise
+        place = f"See {body.co_filename}, line {body.co_firstlineno}."
+        raise InputError(f"{error} {place}") from error.__cause__
 
 
 def import_file(path: Path) -> ModuleType:

@@ -66,7 +66,8 @@ def read_baseline(raw: Any, folder: Path = Path()) -> dict[str, Any]:
     for key, value in raw.items():
         name = key.replace("-", "_")
         if name not in RUN_SETTINGS and not name.startswith(tuple(FAMILIES.values())):
-            raise unknown("setting in --baseline", key, RUN_SETTINGS)
+            error = unknown("setting in --baseline", key, RUN_SETTINGS)
+            raise InputError(f"{error} For a parameter, write param.{name} or env.{name}.")
         try:
             baseline[name] = kind_of(name)(name, value)
         except InputError as error:
@@ -114,7 +115,7 @@ def _read(table: Mapping[str, Any], folder: Path, objects: dict[str, Any]) -> So
             if not isinstance(raw, Mapping):
                 raise InputError(f"{name} must map names to values, as {{ gravity = 0.002 }}.")
             for entry, given in raw.items():
-                column = FAMILIES[name] + entry
+                column = f"{FAMILIES[name]}{entry}"
                 source.axes[column] = values.axis(column, kind_of(column), given)
         elif name == "baseline":
             source.options[name] = read_baseline(raw, folder)

@@ -14,7 +14,15 @@ from jaxdqn.errors import InputError, flag, unknown
 from jaxdqn.settings import paths
 from jaxdqn.settings.baseline import choose_baseline
 from jaxdqn.settings.combination import Settings
-from jaxdqn.settings.config import FAMILIES, MAX_COMBINATIONS, MAX_RUNS, RUN_SETTINGS, SPECS, Config
+from jaxdqn.settings.config import (
+    CODE_SETTINGS,
+    FAMILIES,
+    MAX_COMBINATIONS,
+    MAX_RUNS,
+    RUN_SETTINGS,
+    SPECS,
+    Config,
+)
 from jaxdqn.settings.schedule import Schedule, ceil_div
 from jaxdqn.settings.sources import Axes, Source, merge, names, read_sources
 from jaxdqn.settings.values import Spaced
@@ -114,6 +122,10 @@ def resolve(config: Config, inspector: Inspector | None = None) -> Study:
 
 def _varies(name: str, combinations: list[Settings]) -> bool:
     seen = {c.get(name) for c in combinations}
+    if name.startswith("param."):  # one case may set it, and another leave it to its default
+        alike = {(*(c[k] for k in CODE_SETTINGS), name in c) for c in combinations}
+        if len(alike) > len({kind[:-1] for kind in alike}):
+            return True
     return len(seen if name.startswith("env.") else seen - {None}) > 1
 
 
@@ -186,6 +198,8 @@ def _refuse_unknown_params(
     for name in sorted(given.difference(*(c.params for c in combinations))):
         if f"env.{name}" in inspector.declared(combinations[0].env):
             raise InputError(f"{name} is a parameter of the env; set it with --env-param.")
+        if name in RUN_SETTINGS:
+            raise InputError(f"No function takes --param {name}; the setting is {flag(name)}.")
         if known := {known for c in combinations for known in inspector.keywords(c)}:
             raise unknown("--param", name, sorted(known))
         raise InputError(

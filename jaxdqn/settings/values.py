@@ -114,7 +114,10 @@ def code(*options: str) -> Kind:
             raise _refuse(name, "a name or file.py:name", raw)
         if not isinstance(raw, str) or is_reference(raw) or not options:
             return raw
-        return choice(*options)(name, raw)
+        if raw not in options:
+            own = "optax:NAME or file.py:name" if name == "optimizer" else "file.py:name"
+            raise InputError(f"{unknown(flag(name), raw, options)} Any other is given as {own}.")
+        return raw
 
     return read
 

@@ -20,19 +20,26 @@ MAX_PATHS = 4
 
 
 def regret(audit: "Audit", ax: Axes | None = None) -> Axes:
-    """An audit's discounted regret against the coefficient, with its error as bars."""
+    """An audit's discounted regret against the coefficient, with its error as bars.
+
+    If there is one coefficient and a --param varies, it is against that.
+    """
     ax, lines, entries = style.axes(ax), defaultdict(list), {}
-    rows = as_rows(audit.table)[1:]
+    rows = [row for row in as_rows(audit.table)[1:] if np.isfinite(row["discounted_regret"])]
+    names = ["coef", *(name for name in audit.table if name.startswith("param."))]
+    columns = {name: [row[name] for row in rows] for name in names}
+    varied = (name for name, x in columns.items() if np.isfinite(x).all() and len(set(x)) > 1)
+    across = next(varied, "coef")
     for row in rows:
-        name = row["shaping"] + audits.on_signal(row)
-        lines[name].append([row["coef"], row["discounted_regret"], row["discounted_error"]])
+        name = row["shaping"] + audits.on_signal(row | {across: np.nan})
+        lines[name].append([row[across], row["discounted_regret"], row["discounted_error"]])
     for i, (name, points) in enumerate(lines.items()):
         coef, cost, error = np.array(sorted(points)).T
         colour, marker = style.COLOURS[i % 7], style.MARKERS[i % 7]
         entries[name] = ax.errorbar(coef, cost, error, color=colour, marker=marker, capsize=3)
     ax.axhline(0, color=style.FAINT, linewidth=1, zorder=0)
-    style.log_x_if_wide(ax, [row["coef"] for row in rows])
-    ax.set(xlabel="coef", ylabel="discounted return lost to shaping")
+    style.log_x_if_wide(ax, columns[across])
+    ax.set(xlabel=style.plain(across), ylabel="discounted return lost to shaping")
     style.legend(ax, entries)
     return ax
 

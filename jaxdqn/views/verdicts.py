@@ -4,11 +4,13 @@ import math
 from collections import Counter
 from typing import Any
 
+import numpy as np
+
 from jaxdqn.analysis import stats
 from jaxdqn.analysis.measures import Combination
 from jaxdqn.analysis.results import Results
 from jaxdqn.settings.combination import env_defaults
-from jaxdqn.settings.measures import JUDGED
+from jaxdqn.settings.measures import CURVE_COLUMNS, JUDGED
 from jaxdqn.store.files import as_rows
 
 NAMED = 3  # combinations named in one sentence
@@ -116,7 +118,20 @@ def footnotes(results: Results) -> list[str]:
             f"Runs were evaluated at different steps, so {_some(spans, '; ')}. More evaluations "
             "flatter kept_return, solved and steps_to_solve."
         )
+    if idle := [
+        f"{c.label} in {n} of {len(c.seeds)} runs" for c in results.combinations if (n := _idle(c))
+    ]:
+        notes.append(
+            f"No update was made by {_some(idle, '; ')}: too few episodes ended and were admitted "
+            "to fill a batch."
+        )
     return notes
+
+
+def _idle(c: Combination) -> int:
+    """How many runs never learnt, for want of admitted episodes."""
+    losses = c.curves[~c.diverged, :, CURVE_COLUMNS.index("td_loss")]
+    return int(np.isnan(losses).all(axis=1).sum()) if c.settings.static.gated else 0
 
 
 def _findings(rows: list[dict[str, Any]]) -> list[str]:
