@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks import peers
-from benchmarks.common import ARTICLE, Row, sweep, timing
+from benchmarks.common import ARTICLE, ROOT, Row, sweep, timing
 from jaxdqn.fast import xla
 from jaxdqn.running.machine import cores
 from jaxdqn.settings.combination import spell
@@ -52,6 +52,7 @@ SHAPES: dict[str, tuple[int, int, int, dict[str, Any]]] = {
         {"env": "CartPole-v1", "hidden": "44x36", "batch_size": 200, "num_envs": 3},
     ),
 }
+OWN = ROOT / "benchmarks" / "copies.py"
 SWITCHES: dict[str, dict[str, Any]] = {
     "none": {},
     "potential shaping": {"shaping": "potential"},
@@ -61,7 +62,14 @@ SWITCHES: dict[str, dict[str, Any]] = {
     "Polyak targets": {"polyak": 0.005, "target_period": None},
     "prioritized replay": {"replay": "prioritized"},
     "best replay": {"replay": "best"},
+    "Munchausen rule": {"rule": "munchausen"},
+    "quantile rule": {"rule": "quantile"},
+    "a user's copy of dqn": {"rule": f"{OWN}:dqn"},
+    "AdamW": {"optimizer": "adamw"},
+    "RMSprop": {"optimizer": "rmsprop"},
+    "a user's copy of Adam": {"optimizer": f"{OWN}:adam"},
 }
+QUICK_SWITCHES = ("none", "potential shaping", "a user's copy of dqn")
 
 
 def workload(runs: int, rounds: int, evals: int, changes: dict[str, Any]) -> dict[str, Any]:
@@ -127,7 +135,7 @@ def shapes(quick: bool, with_peers: bool) -> list[Row]:
 
 def switches(quick: bool, with_peers: bool) -> list[Row]:
     shape = (2, 400, 1) if quick else (8, 15_000, 15)
-    names = list(SWITCHES)[: 2 if quick else None]
+    names = QUICK_SWITCHES if quick else SWITCHES
     rates = {name: ours(workload(*shape, SWITCHES[name]), 1)["updates/s"] for name in names}
     return [
         {"switch": k, "updates/s": x, "time against none": rates["none"] / x}
