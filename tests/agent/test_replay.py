@@ -14,12 +14,20 @@ from scipy import stats
 
 from jaxdqn.agent import experience
 from jaxdqn.agent.replay import prioritized as per
-from jaxdqn.agent.replay.best import best
+from jaxdqn.agent.replay.best import Best
+from jaxdqn.agent.replay.gated import gated
+from jaxdqn.agent.replay.rows import RowFormat, Rows
 from jaxdqn.agent.replay.uniform import Arrival, uniform
+from jaxdqn.agent.types import Episode
 from jaxdqn.fast import noise
 
 HYPER = SimpleNamespace(priority_alpha=0.5, priority_beta=0.4)
 seeds = st.integers(0, 2**32 - 1)
+FORMAT = RowFormat(features=0)  # three numbers
+
+
+def arrival(numbers, last=None, episode=None):
+    return Arrival(Rows(np.repeat(np.float32(numbers)[..., None], 3, -1), None), last, episode)
 
 
 def bits(count, seed=1):
@@ -28,26 +36,24 @@ def bits(count, seed=1):
 
 def fill(scheme, envs, steps):
     """Rows numbered from 1, so that an empty slot shows as 0."""
-    add = jax.jit(
-        lambda replay, rows, n: scheme.add(replay, Arrival(rows, None, None, None), n, HYPER)
-    )
+    add = jax.jit(lambda replay, new, n: scheme.add(replay, new, n, HYPER))
     replay = scheme.init(HYPER)
     for n in range(0, steps * envs, envs):
-        replay = add(replay, np.arange(n + 1, n + envs + 1, dtype=np.float32)[:, None], n)
+        replay = add(replay, arrival(np.arange(n + 1, n + envs + 1)), n)
     return replay
 
 
 @pytest.mark.parametrize("capacity, envs", [(12, 4), (10, 3), (7, 7), (9, 8), (5, 1)])
 def test_the_ring_holds_what_a_deque_holds(capacity, envs):
     for steps in (1, 4, 11):
-        rows = fill(uniform(capacity, 1), envs, steps).rows[:, 0]
+        rows = fill(uniform(capacity, FORMAT), envs, steps).rows.numbers[:, 0]
         oracle = deque(range(1, steps * envs + 1), maxlen=capacity)
         assert [x for x in np.roll(rows, -steps * envs) if x] == list(oracle)
 
 
 @pytest.mark.parametrize("make", [uniform, per.prioritized])
 def test_every_filled_slot_is_sampled_and_no_empty_one(make):
-    scheme = make(1000, 1)
+    scheme = make(1000, FORMAT)
     replay = fill(scheme, 7, 3)
     drawn = bits(2048).at[0].set(0).at[-1].set(np.uint32(2**32 - 1))
     slots, _ = jax.jit(lambda: scheme.sample(replay, 21, drawn, 0.0, HYPER))()
@@ -79,9 +85,9 @@ def test_the_sum_tree_finds_what_a_cumulative_sum_finds(seed, capacity):
 
 
 def test_prioritized_frequencies_weights_and_new_priorities_follow_the_paper():
-    scheme, errors = per.prioritized(50, 1), np.array([1.0, -4.0, 9.0, 16.0], np.float32)
+    scheme, errors = per.prioritized(50, FORMAT), np.array([1.0, -4.0, 9.0, 16.0], np.float32)
     replay = scheme.feedback(fill(scheme, 4, 1), jnp.arange(4), errors, True, HYPER)
-    replay = scheme.add(replay, Arrival(jnp.ones((1, 1)), None, None, None), 4, HYPER)
+    replay = scheme.add(replay, arrival([1]), 4, HYPER)
     slots, weights = jax.jit(lambda: scheme.sample(replay, 5, bits(14_000), 0.5, HYPER))()
     chance = np.array([1, 2, 3, 4, 4]) / 14
     np.testing.assert_allclose(np.bincount(slots) / len(slots), chance, atol=1e-3)
@@ -90,7 +96,7 @@ def test_prioritized_frequencies_weights_and_new_priorities_follow_the_paper():
 
 
 def test_prioritized_replay_touches_no_array_as_large_as_the_capacity():
-    scheme = per.prioritized(2**20, 1)
+    scheme = per.prioritized(2**20, FORMAT)
 
     def use(replay):
         slots, weights = scheme.sample(replay, 5, bits(32), 0.5, HYPER)
@@ -102,8 +108,9 @@ def test_prioritized_replay_touches_no_array_as_large_as_the_capacity():
 
 
 @cache
-def gated(capacity):
-    scheme = best(capacity, 1, num_envs=3, max_steps=6, places=8, batch_size=2)
+def best(capacity):
+    static = SimpleNamespace(buffer_size=capacity, num_envs=3, batch_size=2)
+    scheme = gated(static, FORMAT, 6, Best(places=8))
 
     def run(arrivals, ranking, lottery):
         hyper = SimpleNamespace(ranking=ranking, lottery=lottery)
@@ -120,16 +127,18 @@ def gated(capacity):
 @given(seeds, st.sampled_from([4, 50]), st.integers(1, 8), st.sampled_from([0.0, 0.3, 1.0]))
 def test_best_replay_admits_what_a_plain_loop_admits(seed, capacity, ranking, lottery):
     random = np.random.default_rng(seed)
-    rows = np.arange(1, 121, dtype=np.float32).reshape(40, 3, 1)
+    rows = np.arange(1, 121, dtype=np.float32).reshape(40, 3)
     last = (random.random((40, 3)) < 0.3) | (np.arange(40) % 6 == 1)[:, None]
     scores = random.integers(-3, 3, (40, 3)).astype(np.float32)  # with many ties
     draws = random.random((40, 3)).astype(np.float32)
 
+    steps = np.ones((40, 3), np.int32)
     kept, ranked, episodes = deque(maxlen=capacity), [], [[], [], []]
     for t, env in np.ndindex(40, 3):
         if t < 2:  # the n-step window is still filling
             continue
-        episodes[env].append(rows[t, env, 0])
+        episodes[env].append(rows[t, env])
+        steps[t, env] = len(episodes[env])
         if last[t, env]:
             ranks = len(ranked) < ranking or scores[t, env] > min(ranked)
             ranked = sorted([*ranked, scores[t, env]])[-ranking:]
@@ -137,10 +146,27 @@ def test_best_replay_admits_what_a_plain_loop_admits(seed, capacity, ranking, lo
                 kept.extend(episodes[env])
             episodes[env] = []
 
-    replay = gated(capacity)(Arrival(rows, last, scores, draws), ranking, lottery)
+    episode = Episode(scores, -scores, steps, last, np.zeros_like(draws), draws)
+    replay = best(capacity)(arrival(rows, last, episode), ranking, lottery)
     assert replay.extra.size == len(kept)
-    assert [x for x in np.roll(replay.rows[:, 0], -replay.extra.cursor) if x] == list(kept)
-    assert np.asarray(replay.rows[: len(kept)]).all()
+    assert [x for x in np.roll(replay.rows.numbers[:, 0], -replay.extra.cursor) if x] == list(kept)
+    assert np.asarray(replay.rows.numbers[: len(kept)]).all()
+
+
+@pytest.mark.parametrize("as_bytes, masked, cached", [(False, 0, 0), (False, 3, 2), (True, 3, 1)])
+def test_rows_unpack_to_what_was_packed(as_bytes, masked, cached):
+    format, random = RowFormat(4, as_bytes, masked, cached), np.random.default_rng(0)
+    obs, next_obs = random.integers(256, size=(2, 5, 4)).astype(np.uint8 if as_bytes else "f")
+    legal, next_legal = random.random((2, 5, 3)) < 0.5 if masked else (None, None)
+    reward, discount = random.random((2, 5), np.float32)
+    values, action = random.random((5, cached), np.float32) if cached else None, np.arange(5)
+    steps = experience.Experience(obs, legal, action, reward, discount, next_obs, next_legal, 0, 0)
+    rows = format.pack(steps, values)
+    assert jax.tree.map(jax.typeof, rows) == jax.tree.map(jax.typeof, format.zeros(5))
+    np.testing.assert_equal(
+        tuple(jax.device_get(format.unpack(rows))),
+        (obs, next_obs, legal, next_legal, action, reward, discount, values),
+    )
 
 
 n_step = jax.jit(experience.n_step_episodes, static_argnums=1)
@@ -154,9 +180,8 @@ def test_n_step_returns_equal_a_plain_loop(seed, n):
     last = (random.random((30, 2)) < 0.3) | (np.arange(30) == 29)[:, None]
     terminal = last & (random.random((30, 2)) < 0.5)  # the other ends are time limits
     discount, action = np.where(terminal, 0, 0.9).astype(np.float32), np.zeros((30, 2), np.int32)
-    got = jax.device_get(
-        n_step(experience.Experience(obs, action, reward, discount, next_obs, last, reward), n)
-    )
+    steps = experience.Experience(obs, None, action, reward, discount, next_obs, None, last, None)
+    got = jax.device_get(n_step(steps, n))
     for t, env in np.ndindex(30, 2):
         total = 0.0
         for k in range(n):

@@ -3,18 +3,38 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import jaxdqn
 from envs import mountain_car, pendulum
-from jaxdqn.agent import actor, episodes, experience, sums
+from jaxdqn.agent import actor, episodes, sums
+from jaxdqn.fast.batching import when
 from jaxdqn.fast.layout import Layout
 from jaxdqn.settings.measures import CAUSES
 from tests.data import probes
-from tests.helpers import PROBES, TINY, trained
+from tests.helpers import PROBES, TINY, trained, weights_of
 
 RAW = {"scale_obs": False, "reward_scale": 1, "hidden": "8", "eval_episodes": 2, "evals": 1}
 KEY = jax.random.key(0)
+
+
+def in_replay(trainer, state):
+    return jax.device_get(trainer.format.unpack(state.agent.replay.rows))
+
+
+def history(trainer, hyper=None):
+    """The learner and the record at each evaluation."""
+    hyper = hyper or trainer.hyper
+
+    def whole(hyper):
+        def one(state, _):
+            state, _ = trainer.train(state, hyper)
+            return state, (state.agent.learner, state.record)
+
+        return jax.lax.scan(one, trainer.init(KEY, hyper), length=trainer.chunks)[1]
+
+    return jax.device_get(jax.jit(whole)(hyper))
 
 
 @pytest.mark.parametrize(
@@ -42,8 +62,9 @@ def test_replay_holds_true_final_observations_and_n_step_returns(replay):
         env=f"{PROBES}:Counter", gamma=0.5, n_step=3, num_envs=7, steps=700, warmup=10,
         buffer_size=200, batch_size=8, replay=replay, **RAW | {"evals": 5} | extra,
     )  # fmt: skip
-    rows = experience.unpack(np.array(trained(trainer).replay.rows), 2)
-    for (count, length), after, _, reward, discount, _ in zip(*rows, strict=True):
+    rows = in_replay(trainer, trained(trainer))
+    columns = rows.obs, rows.next_obs, rows.reward, rows.discount
+    for (count, length), after, reward, discount in zip(*columns, strict=True):
         end = min(count + 3, length, 6)
         assert end > count and after.tolist() == [end, length]
         assert reward == sum(0.5**k * (count + k + 1) for k in range(int(end - count)))
@@ -57,14 +78,8 @@ def test_the_target_syncs_by_updates_whatever_the_env_count(updates_per_step, st
         num_envs=7, target_period=100, steps=7 * steps, warmup=70,
         updates_per_step=updates_per_step, **RAW | {"evals": steps},
     )  # fmt: skip
-
-    def one(state, _):
-        state, _ = trainer.train(state, trainer.hyper)
-        return state, (state.learner.target_params, state.learner.params, state.learner.adam.count)
-
-    targets, params, updates = jax.device_get(
-        jax.jit(lambda: jax.lax.scan(one, trainer.init(KEY, trainer.hyper), length=steps)[1])()
-    )
+    learner, _ = history(trainer)
+    targets, params, updates = learner.target_params, learner.params, learner.updates
     syncs = 1 + np.flatnonzero((targets[1:] != targets[:-1]).any(axis=1))
     assert updates[-1] == 1000 + 2 * (updates_per_step == 3)
     assert (updates[syncs] // updates_per_step).tolist() == [
@@ -74,25 +89,110 @@ def test_the_target_syncs_by_updates_whatever_the_env_count(updates_per_step, st
     np.testing.assert_array_equal(targets[exact], params[exact])
 
 
-def test_caching_target_values_and_the_block_length_change_nothing_learnt():
-    settings = {"num_envs": 3, "steps": 900, "warmup": 30, "target_period": 40, "double": True}
-    fast, plain = (jaxdqn.make_trainer(buffer_size=300, **settings, **RAW) for _ in range(2))
-    assert fast.layout.cached and fast.layout.sync_rounds
-    plain.layout = Layout(7, 0, 0, jaxdqn.agent.replay.uniform.uniform(300, 7))
-    np.testing.assert_allclose(
-        trained(fast).learner.params, trained(plain).learner.params, atol=1e-4
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"double": True},
+        pytest.param({"double": False, "rule": "quantile"}, marks=pytest.mark.slow),
+        pytest.param({"double": False, "rule": "munchausen"}, marks=pytest.mark.slow),
+    ],
+)
+def test_caching_target_values_and_the_block_length_change_nothing_learnt(settings):
+    fast = jaxdqn.make_trainer(
+        num_envs=3, steps=900, warmup=30, target_period=40, buffer_size=300, **settings, **RAW
     )
+    assert fast.layout.cached, "these settings no longer exercise the cache"
+    plain = jaxdqn.Trainer(fast.problem, fast.hyper, Layout())
+    np.testing.assert_allclose(*(trained(x).agent.learner.params for x in (fast, plain)), atol=1e-4)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("switch", [{"replay": "prioritized"}, {"polyak": 0.1}])
-def test_the_updates_that_a_gpu_makes_during_the_warm_up_change_nothing(monkeypatch, switch):
-    trainer = jaxdqn.make_trainer(num_envs=3, steps=300, warmup=150, **switch, **RAW)
-    skipped = trained(trainer).learner
-    monkeypatch.setattr("jaxdqn.agent.loop.when", lambda needed, body, state: body(state))
-    made = trained(jaxdqn.make_trainer(num_envs=3, steps=300, warmup=150, **switch, **RAW)).learner
-    assert made.adam.count == skipped.adam.count == 51
-    np.testing.assert_allclose(made.params, skipped.params, atol=1e-5)
+def test_the_learning_rate_falls_linearly_and_the_polyak_target_follows():
+    def drift(learning_rate):
+        """Every weight rises by the learning rate."""
+        return optax.stateless(lambda g, _: jax.tree.map(lambda x: 0 * x + learning_rate, g))
+
+    trainer = jaxdqn.make_trainer(
+        optimizer=drift, lr=0.1, lr_end=0.25, polyak=0.3, num_envs=2, steps=60, warmup=22,
+        **RAW | {"evals": 30},
+    )  # fmt: skip
+    learner, _ = history(trainer)
+    params, targets = learner.params, learner.target_params
+    assert learner.updates.tolist() == [0] * 10 + list(range(1, 21))
+    rates = [0] * 9 + list(np.linspace(0.1, 0.025, 21)[:-1])
+    np.testing.assert_allclose(np.diff(params, axis=0) - np.c_[rates], 0, atol=1e-6)
+    np.testing.assert_array_equal(targets[0], params[0])
+    np.testing.assert_allclose(targets[1:], 0.7 * targets[:-1] + 0.3 * params[1:], atol=1e-6)
+
+
+def test_the_kept_network_is_the_latest_best_one():
+    trainer = jaxdqn.make_trainer(
+        env="CartPole-v1", lr=0.05, lr_end=1, num_envs=2, steps=600, warmup=20, batch_size=8,
+        **RAW | {"evals": 30},
+    )  # fmt: skip
+    learner, noted = history(trainer)
+    scores = noted.curve[-1, :, 0]
+    best = [i - np.argmax(scores[i::-1]) for i in range(30)]
+    assert 1 < len(set(best)) < 30  # it has both risen and fallen
+    np.testing.assert_array_equal(noted.kept.params, learner.params[best])
+    np.testing.assert_array_equal(noted.kept_return, scores[best])
+
+
+def as_on_a_gpu(monkeypatch):
+    """`when` runs its body whether or not it is needed, as it does on anything but a CPU."""
+    real = jax.lax.platform_dependent
+
+    def choose(*args, default, **platforms):
+        return real(*args, default=default, **platforms) if args else default()
+
+    monkeypatch.setattr(jax.lax, "platform_dependent", choose)
+    assert when(False, lambda needed, calls: calls + 1, 0) == 1
+
+
+def idle_then_learning(optimizer, **settings):
+    """A function from a key to the run's learner after 0, 49 and 100 rounds."""
+    param = {"weight_decay": 20} if optimizer == "adamw" else None
+    trainer = jaxdqn.make_trainer(
+        env=f"{PROBES}:Constant", optimizer=optimizer, param=param, num_envs=3, steps=300,
+        n_step=1, batch_size=8, buffer_size=300, **settings, **RAW | {"evals": 100},
+    )  # fmt: skip
+
+    def learners(key):
+        def advance(state, until):
+            state = trainer.advance(state, trainer.hyper, until)
+            return state, state.agent.learner
+
+        return jax.lax.scan(advance, trainer.init(key, trainer.hyper), jnp.array([0, 49, 100]))[1]
+
+    return learners
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    "optimizer, settings",
+    [
+        ("adamw", {"warmup": 150, "polyak": 0.1}),
+        slow("adamw", {"warmup": 150, "target_period": 10}),
+        slow("adam", {"warmup": 150, "replay": "prioritized"}),
+        slow("rmsprop", {"warmup": 150, "target_period": 3}),
+        # The first episodes end at step 50, and only then does anything enter replay.
+        ("adamw", {"warmup": 3, "replay": "best", "env_param": {"max_steps": 50}}),
+    ],
+)
+def test_no_optimiser_acts_before_there_is_a_batch_to_learn_from(monkeypatch, optimizer, settings):
+    on_cpu = jax.jit(idle_then_learning(optimizer, **settings))(KEY)
+    as_on_a_gpu(monkeypatch)
+    keys = jnp.stack([jax.random.key(1), KEY])
+    batch = jax.jit(jax.vmap(idle_then_learning(optimizer, **settings)))(keys)
+    on_gpu = jax.tree.map(lambda x: x[1], jax.device_get(batch))
+    for learner in jax.device_get(on_cpu), on_gpu:
+        assert learner.updates.tolist() == [0, 0, 51]
+        for path, (first, idle, _) in jax.tree.leaves_with_path(learner):
+            np.testing.assert_array_equal(idle, first, err_msg=str(path))
+        assert not np.allclose(learner.params[2], learner.params[0])
+    np.testing.assert_allclose(on_gpu.params, on_cpu.params, atol=1e-4)
 
 
 def test_steps_are_at_most_one_vector_step_over_and_truly_reported():
@@ -105,10 +205,10 @@ def test_steps_are_at_most_one_vector_step_over_and_truly_reported():
         state, metrics = train(state, trainer.hyper)
         steps.append(int(metrics["step"]))
     assert steps == trainer.schedule.eval_steps == [280, 560, 840, 1001]
-    assert np.count_nonzero(np.array(state.replay.rows).any(axis=1)) == 1001
-    assert state.learner.adam.count == 14
+    assert np.count_nonzero(in_replay(trainer, state).discount) == 1001
+    assert state.agent.learner.updates == 14
     # Every evaluation ties, so the last network is kept.
-    np.testing.assert_array_equal(state.record.kept_params, state.learner.params)
+    np.testing.assert_array_equal(state.record.kept.params, state.agent.learner.params)
 
 
 def test_epsilon_decays_and_a_fraction_of_zero_gives_the_final_one_at_once():
@@ -126,21 +226,25 @@ def test_random_actions_are_held():
     )
     for hold in (1, 9):
         state = trained(trainer, hyper=trainer.hyper._replace(hold=np.float32(hold)))
-        changes = np.diff(experience.unpack(state.replay.rows, 2).action) != 0
+        changes = np.diff(in_replay(trainer, state).action) != 0
         assert changes.mean() == pytest.approx(2 / 3 / ((1 + hold) / 2), rel=0.12)
 
 
 def play(trainer, output_bias, velocity_weight=0.0):
     """An episode of a hand-made network with one hidden unit, that pushes with the velocity."""
-    params = jnp.array([0, 0, velocity_weight, *output_bias, 0, 0, 1], jnp.float32)
+    layers = {
+        "layer_00": {"kernel": jnp.array([[0.0, velocity_weight]]), "bias": jnp.zeros(1)},
+        "layer_01": {"kernel": jnp.array([[0.0], [0.0], [1.0]]), "bias": jnp.float32(output_bias)},
+    }
+    weights = weights_of(trainer, jnp.zeros(trainer.problem.network.size))._replace(layers=layers)
     return jax.device_get(
-        jax.jit(lambda: episodes.record(trainer.problem, params, KEY, 1, trainer.hyper))()
+        jax.jit(lambda: episodes.record(trainer.problem, weights, KEY, 1, trainer.hyper))()
     )
 
 
 def test_mountain_car_with_no_push_lasts_exactly_200_steps():
-    played, steps = play(jaxdqn.make_trainer(hidden="1"), [0, 1, 0])
-    assert played.running.sum() == 200 and steps.episode_return[-1] == -200
+    end, played, steps = play(jaxdqn.make_trainer(hidden="1"), [0, 1, 0])
+    assert played.running.sum() == 200 and end.earned.total == -200
     assert np.flatnonzero(steps.last).tolist() == [199] and steps.discount.all()
 
 
@@ -151,10 +255,11 @@ def test_shaping_terms_along_an_episode_that_terminates(signal):
         trainer = jaxdqn.make_trainer(
             hidden="1", shaping=shaping, signal=signal, coef=7, reward_scale=1
         )
-        played, steps = play(trainer, [0, -1, -1e-3], 100.0)
-        length, values = played.running.sum(), np.array(f(played.state[0], params))[:, 0]
+        end, played, steps = play(trainer, [0, -1, -1e-3], 100.0)
+        states = trainer.problem.task.own_state(played.now.state)
+        length, values = played.running.sum(), np.array(f(states, params))[:, 0]
         terms = steps.reward[:length, 0] + 1
-        assert length < 200 and steps.episode_return[-1] == -length
+        assert length < 200 and end.earned.total == -length
         if shaping == "bonus":
             np.testing.assert_allclose(terms, 7 * values[1 : length + 1], atol=1e-5)
         else:
@@ -172,9 +277,11 @@ def test_a_frame_history_is_newest_first_with_zeros_at_the_start():
         n_step=1,
         **RAW,
     )
-    rows = experience.unpack(np.array(trained(trainer).replay.rows)[:620:2], 4)
+    rows = jax.tree.map(lambda x: x[:620:2], in_replay(trainer, trained(trainer)))
     step = jax.jit(pendulum.step)
-    for t, (obs, next_obs, action) in enumerate(zip(*rows[:3], strict=True)):
+    for t, (obs, next_obs, action) in enumerate(
+        zip(rows.obs, rows.next_obs, rows.action, strict=True)
+    ):
         if t % 300 == 0:
             state, frames = pendulum.State(0.0, 0.0), [0.0] * 4
         np.testing.assert_allclose(obs, frames, atol=1e-3)
@@ -221,9 +328,9 @@ def test_the_return_of_a_long_episode_gathers_no_rounding(reward, steps):
             return state, reward, False
 
     trainer = jaxdqn.make_trainer(env=Long, env_param={"max_steps": steps}, **RAW)
-    params = jnp.zeros(trainer.problem.network.size)
+    weights = weights_of(trainer, jnp.zeros(trainer.problem.network.size))
     score = jax.jit(
-        lambda: sums.mean(episodes.returns(trainer.problem, params, KEY, 7, trainer.hyper))
+        lambda: sums.mean(episodes.returns(trainer.problem, weights, KEY, 7, trainer.hyper))
     )()
     assert score == np.float32(float(np.float32(reward)) * steps)
 
