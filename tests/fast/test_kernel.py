@@ -13,14 +13,23 @@ from jax.scipy import special
 
 import jaxdqn
 from jaxdqn.agent.replay import prioritized
-from jaxdqn.fast import kernel
+from jaxdqn.fast import kernel, xla
 from jaxdqn.fast.batching import apart, lockstep
 from jaxdqn.fast.layers import affine, relu
-from jaxdqn.running import programs
 
-pytestmark = pytest.mark.skipif(
-    jax.default_backend() != "cpu" or not kernel.enabled(), reason="no kernel is used here"
-)
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="the kernel is for a CPU")
+
+
+@pytest.fixture(autouse=True)
+def switched_on(monkeypatch):
+    monkeypatch.delenv("JAXDQN_KERNEL", raising=False)
+
+
+def test_this_release_of_jax_is_one_that_gets_the_kernel():
+    assert xla.tested(), (
+        f"JAX {jax.__version__} gets no kernel, and trains more slowly. Add it to RELEASES in "
+        'jaxdqn/fast/xla.py, and keep it there if `pytest -m "" tests/fast` then passes.'
+    )
 
 
 def normal(*shape):
@@ -28,7 +37,7 @@ def normal(*shape):
 
 
 def compiled(function, *args, donate=()):
-    program, options = programs.for_cpu(function, *args)
+    program, options = kernel.for_cpu(function, *args)
     return jax.jit(program, donate_argnums=donate, compiler_options=options).lower(*args).compile()
 
 
@@ -199,6 +208,12 @@ def test_other_releases_and_the_switch_get_no_kernel(monkeypatch):
         pytest.param(
             {"replay": "best", "env": "pendulum", "dueling": True}, marks=pytest.mark.slow
         ),
+        pytest.param(
+            {"rule": "munchausen", "optimizer": "adamw", "hidden": "16"}, marks=pytest.mark.slow
+        ),
+        pytest.param(
+            {"rule": "quantile", "optimizer": "rmsprop", "hidden": "16"}, marks=pytest.mark.slow
+        ),
         pytest.param({"env": "Catch-bsuite", "hidden": "16"}, marks=pytest.mark.slow),
     ],
 )
@@ -212,24 +227,24 @@ def test_training_is_one_kernel_with_the_usual_result_and_no_copy_of_replay(sett
     program, expected = compiled(trainer.advance, *args, donate=0), jax.jit(trainer.advance)(*args)
     assert launches(program) == ["xla_cpu_small_call"]
     if settings["buffer_size"] > 10_000:
-        assert program.memory_analysis().temp_size_in_bytes < state.replay.rows.nbytes
-    assert expected.learner.adam.count > 0
+        assert program.memory_analysis().temp_size_in_bytes < state.agent.replay.rows.numbers.nbytes
+    assert expected.agent.learner.updates > 0
     assert_close(program(*args), expected, 2e-3)
 
 
 @pytest.mark.parametrize(
     "before, during",
     [
-        ("", kernel.TILE_FLAG),
-        ("--xla_dump_to=x", f"--xla_dump_to=x {kernel.TILE_FLAG}"),
-        (kernel.TILE_FLAG, kernel.TILE_FLAG),
+        ("", xla.TILE_FLAG),
+        ("--xla_dump_to=x", f"--xla_dump_to=x {xla.TILE_FLAG}"),
+        (xla.TILE_FLAG, xla.TILE_FLAG),
         ("--xla_backend_extra_options=a=1", "--xla_backend_extra_options=a=1"),
         ("flags.txt", "flags.txt"),
     ],
 )
 def test_the_users_flags_are_kept(monkeypatch, before, during):
     monkeypatch.setenv("XLA_FLAGS", before)
-    with kernel.preferred_tile():
+    with xla.preferred_tile():
         assert os.environ["XLA_FLAGS"] == during
     assert os.environ["XLA_FLAGS"] == before
 
@@ -249,4 +264,4 @@ def test_the_tile_changes_no_bit(pytestconfig):
         env, command = os.environ | {"XLA_FLAGS": flags}, [sys.executable, "-c", DIGEST]
         return subprocess.check_output(command, env=env, cwd=pytestconfig.rootpath)
 
-    assert digest("") == digest(kernel.TILE_FLAG)
+    assert digest("") == digest(xla.TILE_FLAG)
