@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
+from jax.sharding import SingleDeviceSharding
 
 import jaxdqn
 from jaxdqn.jobs.sweeping import Sweep
@@ -44,20 +45,53 @@ def test_only_static_settings_split_groups():
 def test_the_gpu_arrangement_gives_the_results_of_the_cpu_one(tmp_path, monkeypatch, replay):
     """Seven runs on two devices with room for two each: two waves, and padding."""
     settings = {"seeds": 7, "replay": replay, "env_param": {"max_steps": 20}, "lr": 1e-4}
+    if replay == "prioritized":  # in a longer run, rounding soon changes which slot is drawn
+        settings["steps"] = 1200
     pretend(monkeypatch, batched=False)
     alone = by_identity(sweep(tmp_path / "alone", **settings))
-    room = plan(**settings, **TINY)[0].run_bytes * 3
+    room = plan(**TINY | settings)[0].run_bytes * 3
     pretend(monkeypatch, batched=True, device_memory=room, workers=[jax.devices()[0]] * 2)
-    (group,) = plan(**settings, **TINY)
+    (group,) = plan(**TINY | settings)
     assert (group.workers, group.width) == (2, 2)
     results = sweep(tmp_path / "batched", **settings)
     assert results.runs()["run"].tolist() == list(range(7))
-    for key, batched in by_identity(results).items():
+    together = by_identity(results)
+    assert np.median([np.abs(together[key][3] - alone[key][3]).max() for key in alone]) < 1e-5
+    for key, batched in together.items():
         np.testing.assert_allclose(batched[3], alone[key][3], atol=5e-4)
         np.testing.assert_allclose(batched[0], alone[key][0], rtol=0.02, atol=1e-3)
 
 
-def test_a_longer_run_needs_no_more_memory():
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    "settings, batched",
+    [
+        ({}, False),
+        slow({"steps": 10**8, "buffer_size": 100_000, "replay": "prioritized"}, True),
+        slow({"hidden": "256x256", "batch_size": 1024, "rule": "quantile"}, True),
+        slow({"replay": "best", "replay_evals": True, "eval_episodes": 256}, False),
+        slow({"num_envs": 2000, "steps": 10**6, "buffer_size": 8000, "history": 8}, False),
+    ],
+)
+def test_the_planned_memory_covers_what_the_compiler_needs(monkeypatch, settings, batched):
+    pretend(monkeypatch, batched=batched, workers=jax.devices()[:1])
+    (group,) = plan(**TINY | settings, seeds=2)
+    lowered = programs.lower(group, batched, SingleDeviceSharding(jax.devices()[0]))
+    needed = max(
+        x.argument_size_in_bytes
+        + x.output_size_in_bytes
+        - x.alias_size_in_bytes
+        + x.temp_size_in_bytes
+        for x in (program.compile().memory_analysis() for program in lowered)
+    )
+    # The plan allows for a whole batch at once, which a CPU takes in slices.
+    assert needed <= group.memory < 8 * needed
+
+
+def test_a_longer_run_is_planned_no_more_memory():
     short, long = (plan(steps=steps)[0].run_bytes for steps in (10**6, 10**8))
     assert short == long
 
