@@ -102,6 +102,11 @@ def test_a_param_applies_only_to_functions_that_take_it(mine):
     assert study.axes == ["param.speed"]
 
 
+def test_a_new_built_in_rule_needs_only_its_entry(monkeypatch):
+    monkeypatch.setitem(rules.RULES, "newest", jaxdqn.Rule(lambda s, *, k=1.0: k * s.reward - s.q))
+    assert planned(rule="newest", param={"k": 2})[0].combinations[0].params == {"k": 2}
+
+
 @pytest.mark.parametrize(
     "name", ["dqn", *(pytest.param(x, marks=pytest.mark.slow) for x in ("munchausen", "quantile"))]
 )

@@ -167,7 +167,7 @@ class Sweep:
             files.write_csv(out / "summary.csv", results.summary())
             files.write_csv(out / "comparisons.csv", results.compare())
             left = self._report(results) if self.study.options["report"] else []
-        self.screen.closing(results, left)
+        self.screen.closing(results, left, self.study.options["report"])
         return results
 
     def _report(self, results: Results) -> list[str]:

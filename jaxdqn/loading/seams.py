@@ -28,7 +28,7 @@ from jaxdqn.settings.combination import Settings
 from jaxdqn.settings.config import Hyper
 from jaxdqn.settings.schedule import ceil_div
 from jaxdqn.settings.study import Study
-from jaxdqn.settings.values import is_reference
+from jaxdqn.settings.values import is_reference, not_built_in
 
 MAX_OUTPUTS = 1024
 
@@ -61,6 +61,8 @@ def _code(s: Settings, setting: str, objects: dict[str, Any]) -> Any:
     """What a setting names; None for a built-in that is no function."""
     if is_reference(s[setting]):
         return user_code.load(s[setting], objects)
+    if setting in BUILT_IN and s[setting] not in BUILT_IN[setting]:
+        raise not_built_in(setting, s[setting], BUILT_IN[setting])
     return BUILT_IN.get(setting, {}).get(s[setting])
 
 

@@ -118,10 +118,10 @@ class Config:
     snapshots: Axis[int] = _setting("schedule", v.whole(0, 100), 3,
         "networks saved along the way, besides the kept and the final one")
 
-    rule: Any = _setting("learning", v.code("dqn", "munchausen", "quantile"), "dqn",
-        "the update rule: dqn, munchausen, quantile or file.py:name")
-    optimizer: Any = _setting("learning", v.code("adam", "adamw", "rmsprop"), "adam",
-        "adam, adamw, rmsprop, or file.py:name of a function from a learning rate to optax's")
+    rule: Any = _setting("learning", v.code(), "dqn",
+        "a built-in update rule, such as munchausen or quantile, or file.py:name")
+    optimizer: Any = _setting("learning", v.code(), "adam",
+        "a built-in one, such as adamw or rmsprop; optax:NAME; or file.py:name")
     lr: Axis[float] = _setting("learning", v.number(0, above=True), 2e-3,
         "the learning rate at the start")
     lr_end: Axis[float] = _setting("learning", _FRACTION, 0.02,

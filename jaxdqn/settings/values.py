@@ -101,6 +101,11 @@ def split_reference(reference: str) -> tuple[str, str]:
     return source, name
 
 
+def not_built_in(name: str, raw: str, options: Iterable[str]) -> InputError:
+    own = "optax:NAME or file.py:name" if name == "optimizer" else "file.py:name"
+    return InputError(f"{unknown(flag(name), raw, options)} Any other is given as {own}.")
+
+
 def code(*options: str) -> Kind:
     """A name (one of `options`, if any), a reference to the user's code, or the object itself."""
 
@@ -115,8 +120,7 @@ def code(*options: str) -> Kind:
         if not isinstance(raw, str) or is_reference(raw) or not options:
             return raw
         if raw not in options:
-            own = "optax:NAME or file.py:name" if name == "optimizer" else "file.py:name"
-            raise InputError(f"{unknown(flag(name), raw, options)} Any other is given as {own}.")
+            raise not_built_in(name, raw, options)
         return raw
 
     return read

@@ -72,7 +72,7 @@ class Screen:
                 f"For one network of {len(widths)} layers, write --hidden {'x'.join(widths)}."
             )
 
-    def closing(self, results: Results, advice: Iterable[str] = ()) -> None:
+    def closing(self, results: Results, advice: Iterable[str] = (), reported: bool = True) -> None:
         rows = verdicts.ranking(results)
         audit = audit_text.headline(audits.of_tasks(results.folder, results.manifest.combinations))
         shown = rows[:MAX_ROWS] + [row for row in rows[MAX_ROWS:] if row["is_baseline"]][:1]
@@ -95,7 +95,7 @@ class Screen:
         notes = verdicts.footnotes(results)
         for sentence in (*notes, "", *verdicts.headline(rows), *audit, *advice):
             self.say(sentence)
-        if (report := results.folder / "report.html").exists():
+        if reported and (report := results.folder / "report.html").exists():
             self.say(f"\nReport: {report}")
 
 
