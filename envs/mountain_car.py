@@ -79,6 +79,8 @@ def draw(state: State, params: Params) -> list[Any]:
 NUM_ACTIONS = 3
 ACTION_NAMES = ("push left", "no push", "push right")
 SIGNALS = {"speed": speed, "height": height, "energy": energy}
+TIME_LIMIT = "truncates"
+OBS_CATEGORIES = 0
 OBS_RANGE = ((-1.2, -0.07), (0.6, 0.07))
 STATE_RANGES = State(position=(-1.2, 0.6), velocity=(-0.07, 0.07))
 PROFILE = {"position": lambda state, params: state.position}

@@ -1,7 +1,7 @@
 """A swing-up pendulum whose motor is too weak to lift it directly.
 
 This is not Gymnasium's Pendulum-v1. θ = 0 hangs straight down, and actions 0 and 1 apply the
-torques -1 and +1. An episode never terminates.
+torques -1 and +1; a real action between them gives a graded torque. An episode never terminates.
 """
 
 import math
@@ -72,9 +72,12 @@ def draw(state: State, params: Params) -> list[Any]:
 
 
 NUM_ACTIONS = 2
+ACTION_RANGE = (0.0, 1.0)  # used with --action-bins
 ACTION_NAMES = ("torque -1", "torque +1")
 SIGNALS = {"energy": energy, "height": height, "speed": speed}
 OBSERVATIONS = {"angle": angle}
+TIME_LIMIT = "truncates"
+OBS_CATEGORIES = 0
 OBS_RANGE = ((-1.0, -1.0, -0.25), (1.0, 1.0, 0.25))
 STATE_RANGES = State(theta=(-math.pi, math.pi), omega=(-0.4, 0.4))
 PERIODIC = ("theta",)

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from jaxdqn.agent.loop import Trainer
 from jaxdqn.analysis.results import Results
-from jaxdqn.errors import InputError, unknown
+from jaxdqn.errors import InputError
 from jaxdqn.fast.xla import preferred_tile
 from jaxdqn.jobs.sweeping import Sweep
 from jaxdqn.loading.builder import prepare
 from jaxdqn.settings.config import SPECS, Config
+from jaxdqn.settings.hints import unknown_names
 from jaxdqn.store.files import Table
 from jaxdqn.views.console import Screen
 
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
 def _config(base: Config | None, settings: dict[str, Any]) -> Config:
     if not isinstance(base, Config | None):
         raise InputError(f"Expected a jaxdqn.Config or keywords, not {type(base).__name__}.")
-    for name in settings.keys() - SPECS.keys():
-        raise unknown("setting", name, SPECS)
+    if strange := [name for name in settings if name not in SPECS]:
+        raise unknown_names("setting", strange, SPECS)
     return replace(base or Config(), **settings)
 
 

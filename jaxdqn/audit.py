@@ -20,6 +20,8 @@ SETTINGS = (
     "signal",
     "coef",
     "param",
+    "action_bins",
+    "time_limit",
     "gamma",
     "device",
 )

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterable, Sequence
 from threading import Timer
 from typing import Any, NoReturn
 
-from jaxdqn.errors import InputError, StorageError, flag, unknown
+from jaxdqn.errors import InputError, StorageError, flag
 from jaxdqn.settings.combination import spell
 from jaxdqn.settings.config import FAMILIES, RUN_SETTINGS, SPECS, Config
+from jaxdqn.settings.hints import unknown_names
 from jaxdqn.settings.values import comma_list
 
 
@@ -62,7 +63,8 @@ class Parser(argparse.ArgumentParser):
         arguments, extra = self.parse_known_args(argv)
         if extra and extra[0].startswith("-"):
             known = re.findall(r"(?m)^  (--[a-z-]+)", self.format_help())
-            raise unknown("flag", extra[0].split("=")[0], known)
+            flags = [word.split("=")[0] for word in extra if word.startswith("--")]
+            raise unknown_names("flag", flags or extra[:1], known)
         if extra:
             raise InputError(f"Unexpected {extra[0]!r}: the flag before it takes only one value.")
         return arguments

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jaxdqn.agent.network import Weights
 from jaxdqn.agent.problem import Problem
 from jaxdqn.agent.sums import Sum
-from jaxdqn.agent.task import Start, Step
+from jaxdqn.agent.task import Start, Step, start_words
 from jaxdqn.agent.types import Episode
 from jaxdqn.fast import noise
-from jaxdqn.fast.layout import SKIP_ABOVE
+from jaxdqn.fast.batching import in_any_run
+from jaxdqn.fast.layout import LIGHT_START, SKIP_ABOVE
 from jaxdqn.settings.config import Hyper
 
 
@@ -33,7 +34,8 @@ class Draws(NamedTuple):
     action: jax.Array  # a random word
     lottery: jax.Array
     key: jax.Array  # [envs, 2], for the env's step
-    start: Start  # what follows if the episode ends
+    reset_key: jax.Array  # [envs, 2]
+    start: Start | None  # what that key gives, where it is cheap enough to work out ahead
 
 
 def init(problem: Problem, key: jax.Array, hyper: Hyper) -> Actor:
@@ -55,13 +57,15 @@ def draw(
     """The draws of some `steps`, [steps, envs]. They depend on the key and the step alone."""
     bits = noise.spread(noise.words(key, steps, 8).T, problem.static.num_envs)
     explore = noise.unit(bits[0]) < epsilon(progress, hyper)[:, None]
-    reset_keys = noise.as_key(jnp.stack([bits[6], bits[7]], axis=-1))
+    reset_keys = jnp.stack([bits[6], bits[7]], axis=-1)
+    reset = jax.vmap(lambda keys: problem.reset(noise.as_key(keys), hyper))
     return Draws(
         hold=jnp.where(explore, 1 + noise.below(bits[1], hyper.hold), 0),
         action=bits[2],
         lottery=noise.unit(bits[3]),
         key=jnp.stack([bits[4], bits[5]], axis=-1),
-        start=jax.vmap(lambda keys: problem.reset(keys, hyper))(reset_keys),
+        reset_key=reset_keys,
+        start=reset(reset_keys) if start_words(problem.task) <= LIGHT_START else None,
     )
 
 
@@ -92,7 +96,13 @@ def act(problem: Problem, actor: Actor, weights: Weights, draws: Draws) -> tuple
 
 
 def follow(
-    problem: Problem, actor: Actor, out: Step, shaped: jax.Array, draws: Draws, progress: jax.Array
+    problem: Problem,
+    actor: Actor,
+    out: Step,
+    shaped: jax.Array,
+    draws: Draws,
+    progress: jax.Array,
+    hyper: Hyper,
 ) -> tuple[Actor, jax.Array, Episode]:
     """Move on, restarting the episodes that ended. Returns which did, and each episode so far."""
     time, hold = actor.time + 1, jnp.maximum(actor.hold - 1, 0)
@@ -104,7 +114,16 @@ def follow(
     counts = jax.tree.map(
         lambda x: jnp.where(last, 0, x), (time, actor.held, hold, true, shaped_sum)
     )
-    return Actor(select(last, draws.start, out.now), *counts), last, episode
+
+    def restart() -> Start:
+        return select(
+            last, draws.start or problem.reset(noise.as_key(draws.reset_key), hyper), out.now
+        )
+
+    now = (
+        restart() if draws.start else jax.lax.cond(in_any_run(last.any()), restart, lambda: out.now)
+    )
+    return Actor(now, *counts), last, episode
 
 
 def select(condition: jax.Array, chosen: Any, other: Any) -> Any:

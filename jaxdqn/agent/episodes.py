@@ -19,11 +19,14 @@ class Playing(NamedTuple):
     now: Start  # [episodes]
     running: jax.Array
     earned: Sum  # the task's own return
+    faults: jax.Array | None  # [episodes, FAULTS]: whether each was met
 
 
 def begin(problem: Problem, key: jax.Array, count: int, hyper: Hyper) -> Playing:
     start = problem.reset(jax.random.split(jax.random.fold_in(key, 0), count), hyper)
-    return Playing(jnp.int32(0), start, jnp.ones(count, bool), Sum.zeros(count))
+    return Playing(
+        jnp.int32(0), start, jnp.ones(count, bool), Sum.zeros(count), problem.task.faults(start)
+    )
 
 
 def _step(
@@ -35,18 +38,24 @@ def _step(
     out = problem.step(keys, state, action, hyper)
     earned = playing.earned.add(jnp.where(playing.running, out.reward, 0))
     last = out.terminated | out.truncated | (time >= problem.task.max_steps)
-    return Playing(time, out.now, playing.running & ~last, earned), action, out
+    running = playing.running & ~last
+    faults = jax.tree.map(
+        lambda old, new: old | (new & running[:, None]),
+        playing.faults,
+        problem.task.faults(out.now),
+    )
+    return Playing(time, out.now, running, earned, faults), action, out
 
 
-def returns(
-    problem: Problem, weights: Weights, key: jax.Array, count: int, hyper: Hyper
-) -> jax.Array:
-    """The unshaped, undiscounted returns of `count` episodes."""
+def play(
+    problem: Problem, weights: Weights, key: jax.Array, count: int, hyper: Hyper, most: int
+) -> Playing:
+    """`count` episodes, at their end or after `most` steps."""
     return jax.lax.while_loop(
-        lambda playing: in_any_run(playing.running.any()),
+        lambda playing: in_any_run(playing.running.any() & (playing.time < most)),
         lambda playing: _step(problem, playing, weights, key, hyper)[0],
         begin(problem, key, count, hyper),
-    ).earned.total
+    )
 
 
 def record(

@@ -34,8 +34,10 @@ def of_step(
 ) -> Experience:
     """A time limit keeps its discount: only termination cuts off the future."""
     discount = jnp.where(out.terminated, 0, gamma)
+    # A final state may allow no action, and a value over none would be NaN.
+    legal = None if out.legal is None else out.legal | ~out.legal.any(axis=-1, keepdims=True)
     return Experience(
-        before.obs, before.legal, action, shaped, discount, out.obs, out.legal, last, None
+        before.obs, before.legal, action, shaped, discount, out.obs, legal, last, None
     )
 
 

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxdqn.agent.network import Scales, Weights, greedy
+from jaxdqn.agent.inputs import Scales
+from jaxdqn.agent.network import Weights, greedy
 from jaxdqn.agent.problem import Problem
 from jaxdqn.agent.replay.rows import Batch
 from jaxdqn.agent.types import Sample
-from jaxdqn.fast import flat, picks, slices
+from jaxdqn.fast import flat, noise, picks, slices
 from jaxdqn.settings.config import Hyper
 
 LOSSES = {"squared": optax.l2_loss, "huber": optax.huber_loss}
@@ -47,17 +48,23 @@ def update(
     target: Weights,
     next_target: jax.Array,
     importance: jax.Array | float,
+    bits: jax.Array,
     progress: jax.Array,
     hyper: Hyper,
 ) -> tuple[Learner, Info]:
-    """`next_target` are the outputs of `target` at the batch's next observations."""
+    """`next_target` are the outputs of `target` at the batch's next observations.
+
+    `bits` are a random word for each sample, for a network with dropout.
+    """
     network = problem.network
     online = network.weights(learner.params, learner.scales)
     given = _sample(problem, online, batch, target, next_target)
 
-    def loss(layers: Any, rows: tuple[jax.Array, Sample, jax.Array]) -> tuple[jax.Array, Info]:
-        obs, sample, weight = rows
-        outputs = network.outputs(online._replace(layers=layers), obs)
+    def loss(layers: Any, rows: tuple) -> tuple[jax.Array, Info]:
+        obs, sample, weight, words = rows
+        outputs = network.outputs(
+            online._replace(layers=layers), obs, noise.as_key(noise.spread(words[0], 2))
+        )
         q = _batch_first(picks.pick(outputs, sample.action))
         losses, errors = _apply_rule(
             problem, sample._replace(q=q, q_values=_batch_first(outputs)), hyper
@@ -65,7 +72,7 @@ def update(
         info = Info(losses, q.reshape(len(q), -1).mean(axis=1), errors)
         return jnp.sum(weight * losses) / len(batch.obs), info
 
-    rows = batch.obs, given, jnp.broadcast_to(importance, batch.reward.shape)
+    rows = batch.obs, given, jnp.broadcast_to(importance, batch.reward.shape), bits
     gradient, info = slices.gradient(loss, online.layers, rows)
     return _descend(problem, learner, flat.flatten(gradient), progress, hyper), info
 

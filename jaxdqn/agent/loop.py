@@ -21,14 +21,14 @@ from jaxdqn.agent.replay.rows import RowFormat
 from jaxdqn.agent.replay.uniform import Arrival, Replay, uniform
 from jaxdqn.agent.step import Agent, Clock, Step
 from jaxdqn.agent.target import Target
-from jaxdqn.agent.task import flatten_obs, start_words
+from jaxdqn.agent.task import action_of, flatten_obs, settled, start_words
 from jaxdqn.agent.types import Episode
 from jaxdqn.fast import noise
 from jaxdqn.fast.batching import at, lockstep, repeat, when
 from jaxdqn.fast.layout import Layout
 from jaxdqn.fast.targets import FrozenTarget
 from jaxdqn.settings.config import Hyper
-from jaxdqn.settings.measures import CAUSES, CURVE_COLUMNS
+from jaxdqn.settings.measures import CAUSES, CURVE_COLUMNS, FAULTS, MAX_VALIDATION_STEPS
 from jaxdqn.settings.schedule import Schedule
 
 # Independent streams of a run's key.
@@ -74,7 +74,7 @@ class Trainer:
         best_only = not (s.double or problem.needs.next_target_values)
         outputs = math.prod(network.shape[best_only:])
         self.layout = layout or Layout.of(s, network.size, outputs, start_words(task))
-        masked = task.num_actions * task.masked
+        masked = task.num_actions if task.legal else 0
         self.format = RowFormat(problem.features, task.obs_are_bytes, masked, self.layout.cached)
         if problem.admission:
             self.scheme = gated.gated(s, self.format, task.max_steps, problem.admission)
@@ -94,10 +94,10 @@ class Trainer:
             window=experience.empty_window(s.n_step, acting.now, bool(problem.admission)),
             replay=self.scheme.init(hyper),
             learner=learning,
-            tally=Tally.zeros(s, problem.task.checked),
+            tally=Tally.zeros(s, problem.task.faults(acting.now)),
         )
         state = State(keys, jnp.int32(0), jnp.int32(0), agent, record.init(s, learning))
-        return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), state)  # no weak types
+        return settled(state)
 
     def train(self, state: State, hyper: Hyper) -> tuple[State, dict[str, jax.Array]]:
         """Train up to the next evaluation, and report its `step`, `return` and diagnostics."""
@@ -106,14 +106,18 @@ class Trainer:
         metrics = dict(zip(CURVE_COLUMNS, state.record.curve[index], strict=True))
         return state, {"step": self._steps_before(state.round) * self.static.num_envs, **metrics}
 
-    def act(self, state: State, obs: Any, *, kept: bool = False) -> jax.Array:
+    def act(self, state: State, obs: Any, *, kept: bool = False, legal: Any = None) -> jax.Array:
         """Greedy actions of the current or the kept network, for one raw observation or a batch."""
         shape, network = self.problem.task.obs_shape, self.problem.network
         obs = flatten_obs(obs) if isinstance(obs, dict) else jnp.asarray(obs, jnp.float32)
         lead = obs.shape[: obs.ndim - len(shape)]
         weights = network.weights(*(state.record.kept if kept else _saved(state)))
         outputs = network.outputs(weights, obs.reshape(-1, self.problem.features))
-        return greedy(outputs, None).reshape(lead)
+        if legal is not None:
+            legal = jnp.asarray(legal, bool).reshape(-1, self.problem.task.num_actions)
+        elif self.problem.task.legal:
+            raise ValueError("This task has a mask; pass it as legal=.")
+        return action_of(self.problem.task.actions, greedy(outputs, legal).reshape(lead))
 
     def advance(self, state: State, hyper: Hyper, until: jax.Array) -> State:
         """Train whole blocks until `until` rounds are complete, evaluating where it is due."""
@@ -131,14 +135,19 @@ class Trainer:
         """Score the kept and the final network on fresh test episodes."""
         key, count = noise.as_key(state.keys[TEST]), self.static.test_episodes
 
-        def score(saved: Saved) -> jax.Array:
+        def score(saved: Saved) -> tuple[jax.Array, jax.Array | None]:
             weights = self.problem.network.weights(*saved)
-            return sums.mean(episodes.returns(self.problem, weights, key, count, hyper))
+            end = episodes.play(
+                self.problem, weights, key, count, hyper, self.problem.task.max_steps
+            )
+            return sums.mean(end.earned.total), end.faults
 
         both = jax.tree.map(lambda *x: jnp.stack(x), state.record.kept, _saved(state))
-        scores, scales = jax.lax.map(score, both), state.agent.learner.scales
-        causes = [False] * (len(CAUSES) - 1) + [~jnp.isfinite(scores).all()]
-        noted = record.watch(state.record, self.chunks, causes)
+        (scores, faults), scales = jax.lax.map(score, both), state.agent.learner.scales
+        causes = [False] * (len(CAUSES) - len(FAULTS) - 1) + [~jnp.isfinite(scores).all()]
+        noted = record.watch(
+            record.watch_task(state.record, self.chunks, faults), self.chunks, causes
+        )
         return Outcome(
             curve=noted.curve,
             networks=jnp.concatenate([both.params, noted.snapshots.params]),
@@ -201,13 +210,15 @@ class Trainer:
         weights = self.problem.network.weights(*_saved(state))
         key = noise.as_key(state.keys[VALIDATION])  # the same starts every time
         if s.replay_evals:
-            scores, replay = self._play_and_offer(state, weights, key, hyper)
+            played, replay = self._play_and_offer(state, weights, key, hyper)
             agent = agent._replace(replay=replay)
         else:
-            scores = episodes.returns(self.problem, weights, key, s.eval_episodes, hyper)
+            played = episodes.play(
+                self.problem, weights, key, s.eval_episodes, hyper, MAX_VALIDATION_STEPS
+            )
         eps = actor.epsilon(state.round / self.schedule.rounds, hyper)
         seen = (
-            sums.mean(scores),
+            played,
             eps,
             agent.learner,
             agent.tally,
@@ -221,8 +232,8 @@ class Trainer:
 
     def _play_and_offer(
         self, state: State, weights: Any, key: jax.Array, hyper: Hyper
-    ) -> tuple[jax.Array, Replay]:
-        """The evaluation's returns, and replay once its episodes have been offered to it."""
+    ) -> tuple[episodes.Playing, Replay]:
+        """The evaluation's episodes, and replay once they have been offered to it."""
         problem, count = self.problem, self.static.eval_episodes
         progress = state.round.astype(jnp.float32) / self.schedule.rounds
         end, played, steps = episodes.record(
@@ -240,7 +251,7 @@ class Trainer:
         rows = self.format.pack(experience.n_step_episodes(steps, self.static.n_step))
         whole = Arrival(jax.tree.map(lambda x: x.swapaxes(0, 1), rows), played.running[0], episode)
         assert problem.admission
-        return end.earned.total, gated.offer(problem.admission, state.agent.replay, whole, hyper)
+        return end, gated.offer(problem.admission, state.agent.replay, whole, hyper)
 
     def _clock(self, steps: jax.Array, updates: jax.Array, done: jax.Array, whole: int) -> Clock:
         offered = (steps - (self.static.n_step - 1)) * self.static.num_envs

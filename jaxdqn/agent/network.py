@@ -10,10 +10,12 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from jaxdqn.agent.inputs import Encoding, Inputs, Scales
 from jaxdqn.fast import flat, picks, slices
 from jaxdqn.fast.layers import mlp
 from jaxdqn.settings.config import Static
 
+TABLE_SPREAD = 0.3
 VARIANCES: dict[str, tuple[float, Any]] = {
     "lecun": (1.0, "fan_in"),
     "xavier": (1.0, "fan_avg"),
@@ -21,12 +23,12 @@ VARIANCES: dict[str, tuple[float, Any]] = {
 }
 
 
-class Scales(NamedTuple):
-    """Between the task's units and the network's."""
+class Module(NamedTuple):
+    """The user's network."""
 
-    obs_shift: jax.Array  # [features]
-    obs_scale: jax.Array  # [features]
-    reward_scale: jax.Array
+    init: Callable[[jax.Array], Any]  # key -> weights
+    # weights, [batch, ...], a key for dropout while it learns -> [batch, rows]
+    apply: Callable[[Any, jax.Array, jax.Array | None], jax.Array]
 
 
 class Weights(NamedTuple):
@@ -46,27 +48,22 @@ class Network:
     size: int  # of the flat vector
     init: Callable[[jax.Array], jax.Array]  # key -> [size]
     unflatten: Callable[[jax.Array], Any]  # [size] -> layers
-    apply: Callable[[Any, jax.Array], jax.Array]  # layers, [batch, features] -> [rows, batch]
+    apply: Callable[
+        [Any, Inputs, jax.Array | None], jax.Array
+    ]  # layers, inputs, key -> [rows, batch]
+    encoding: Encoding
     dueling: bool
 
     def weights(self, params: jax.Array, scales: Scales) -> Weights:
         return Weights(self.unflatten(params), scales)
 
-    def outputs(self, weights: Weights, obs: jax.Array) -> jax.Array:
-        """Raw observations [batch, features] -> [*shape, batch].
+    def outputs(self, weights: Weights, obs: jax.Array, key: jax.Array | None = None) -> jax.Array:
+        """Raw observations [batch, features] -> [*shape, batch]. A key is given while it learns.
 
         With dueling heads, the last action's place holds the state's value.
         """
-        inputs = (obs - weights.scales.obs_shift) * weights.scales.obs_scale
-        return self._heads(weights.layers, inputs)
-
-    def on_inputs(self, params: Any) -> Callable[[Any], jax.Array]:
-        """A function from observations that are already scaled to Q-values, [batch, actions]."""
-        layers = self.unflatten(params)
-        return lambda inputs: q_values(self._heads(layers, inputs)).T
-
-    def _heads(self, layers: Any, inputs: jax.Array) -> jax.Array:
-        out = self.apply(layers, inputs).reshape(-1, *self.shape[1:], len(inputs))
+        out = self.apply(weights.layers, self.encoding(obs, weights.scales), key)
+        out = out.reshape(-1, *self.shape[1:], len(obs))
         return out[-1] + out[:-1] - out[:-1].mean(axis=0) if self.dueling else out
 
     def at_best(self, outputs: jax.Array, legal: jax.Array | None) -> jax.Array:
@@ -89,9 +86,14 @@ def greedy(outputs: jax.Array, legal: jax.Array | None) -> jax.Array:
 
 
 class Dense(nn.Module):
-    """Draws the built-in network. Flat, a layer is its bias [out], then its kernel [out, in]."""
+    """Draws the built-in network.
+
+    Flat, a layer is its bias [out], then its kernel [out, in]. Where there are ids, the first layer
+    goes on with a table [cells, out], of which each id selects a row.
+    """
 
     widths: tuple[int, ...]  # the input's first
+    cells: int
     initialiser: str
 
     @nn.compact
@@ -99,38 +101,47 @@ class Dense(nn.Module):
         normal = nn.initializers.variance_scaling(
             *VARIANCES[self.initialiser], "normal", in_axis=-1, out_axis=-2
         )
-        return {
+        layers = {
             f"layer_{i:02}": {
                 "bias": self.param(f"{i:02}_bias", nn.initializers.zeros, (width,), jnp.float32),
-                "kernel": self.param(f"{i:02}_kernel", normal, (width, before), jnp.float32),
+                "kernel": self.param(
+                    f"{i:02}_kernel",
+                    normal if before else nn.initializers.zeros,
+                    (width, before),
+                    jnp.float32,
+                ),
             }
             for i, (before, width) in enumerate(pairwise(self.widths))
         }
+        if self.cells:
+            rows, shape = nn.initializers.normal(TABLE_SPREAD), (self.cells, self.widths[1])
+            layers["layer_00"]["table"] = self.param("table", rows, shape, jnp.float32)
+        return layers
 
 
 def make_network(
-    s: Static, obs_shape: tuple[int, ...], shape: tuple[int, ...], module: Any = None
+    s: Static, encoding: Encoding, shape: tuple[int, ...], module: Module | None = None
 ) -> Network:
-    """The built-in network, or the user's `module`: [batch, *obs_shape] -> [batch, rows]."""
+    """The built-in network, or the user's `module`."""
 
     @jax.jit  # traced once
     def draw(key: jax.Array) -> Any:
         if module is not None:
-            return module.init(key, jnp.zeros((1, *obs_shape), jnp.float32))
-        widths = (math.prod(obs_shape), *map(int, s.hidden.split("x")), rows(s, shape))
-        return Dense(widths, s.init).init_with_output(key)[0]
+            return module.init(key)
+        widths = (len(encoding.quantities), *map(int, s.hidden.split("x")), rows(s, shape))
+        return Dense(widths, encoding.cells, s.init).init_with_output(key)[0]
 
-    def apply(weights: Any, inputs: jax.Array) -> jax.Array:
+    def apply(layers: Any, inputs: Inputs, key: jax.Array | None) -> jax.Array:
         if module is None:
-            return mlp(weights, inputs.T, s.activation, s.activate_output)
-        return module.apply(weights, inputs.reshape(-1, *obs_shape)).T.astype(jnp.float32)
+            return mlp(layers, inputs.numbers.T, inputs.cells, s.activation, s.activate_output)
+        return module.apply(layers, encoding.for_module(inputs), key).T.astype(jnp.float32)
 
     def init(key: jax.Array) -> jax.Array:
         return flat.flatten(draw(key)).astype(jnp.float32)
 
     shapes = jax.eval_shape(lambda: draw(jax.random.key(0)))
     size = sum(leaf.size for leaf in jax.tree.leaves(shapes))
-    return Network(shape, size, init, flat.unflattener(shapes), apply, s.dueling)
+    return Network(shape, size, init, flat.unflattener(shapes), apply, encoding, s.dueling)
 
 
 def rows(s: Static, shape: tuple[int, ...]) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from jaxdqn.agent.network import Network
-from jaxdqn.agent.task import Start, Step, Task, with_values
+from jaxdqn.agent.task import Start, Step, Task, action_of, with_values
 from jaxdqn.agent.types import Admission, Optimizer, Sample, Shaping, Transition
 from jaxdqn.settings.config import Hyper, Static
 
@@ -44,7 +44,7 @@ class Problem:
         self, memory: Any, states: Any, actions: jax.Array, out: Step, progress: Any, hyper: Hyper
     ) -> tuple[Any, jax.Array]:
         """The shaping's new memory, and the shaped rewards of a step."""
-        own = self.task.own_state
+        own, actions = self.task.own_state, action_of(self.task.actions, actions)
         moved = Transition(
             own(states), actions, own(out.state), out.terminated, hyper.gamma, progress
         )

@@ -5,14 +5,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxdqn.agent import sums
 from jaxdqn.agent.actor import select
+from jaxdqn.agent.episodes import Playing
+from jaxdqn.agent.inputs import Scales
 from jaxdqn.agent.learner import Info, Learner
-from jaxdqn.agent.network import Scales
 from jaxdqn.agent.replay.rows import Batch
 from jaxdqn.agent.types import Episode
 from jaxdqn.fast.batching import in_any_run
 from jaxdqn.settings.config import Static
-from jaxdqn.settings.measures import CURVE_COLUMNS
+from jaxdqn.settings.measures import CAUSES, CURVE_COLUMNS, FAULTS
 from jaxdqn.settings.schedule import snapshot_evals
 
 
@@ -21,17 +23,19 @@ class Tally(NamedTuple):
 
     episodes: tuple[jax.Array, ...]  # [envs]: their number, true and shaped returns, terminations
     updates: tuple[jax.Array, ...]  # [batch]: the loss and Q
-    fault: jax.Array | None  # [envs]: the highest that the task reported
+    faults: jax.Array | None  # [envs, FAULTS]: whether each was met
 
     @classmethod
-    def zeros(cls, s: Static, checked: bool) -> "Tally":
+    def zeros(cls, s: Static, faults: jax.Array | None) -> "Tally":
         envs, batch = jnp.zeros(s.num_envs, jnp.float32), jnp.zeros(s.batch_size, jnp.float32)
-        return cls((envs,) * 4, (batch,) * 2, envs.astype(jnp.int32) if checked else None)
+        return cls((envs,) * 4, (batch,) * 2, jax.tree.map(jnp.zeros_like, faults))
 
-    def with_step(self, last: jax.Array, episode: Episode, fault: jax.Array | None) -> "Tally":
+    def with_step(self, last: jax.Array, episode: Episode, faults: jax.Array | None) -> "Tally":
         new = last, episode.true_return, episode.shaped_return, episode.terminated
         sums = jax.tree.map(lambda total, x: jnp.where(last, total + x, total), self.episodes, new)
-        return self._replace(episodes=sums, fault=jax.tree.map(jnp.maximum, self.fault, fault))
+        return self._replace(
+            episodes=sums, faults=jax.tree.map(jnp.logical_or, self.faults, faults)
+        )
 
     def with_update(self, info: Info) -> "Tally":
         return self._replace(updates=jax.tree.map(jnp.add, self.updates, (info.loss, info.q)))
@@ -73,17 +77,19 @@ def note(
     s: Static,
     record: Record,
     index: jax.Array,
-    score: jax.Array,
+    played: Playing,
     eps: jax.Array,
     learner: Learner,
     tally: Tally,
     stored: Batch,
 ) -> Record:
     """Enter evaluation `index`. A mean over no updates or no episodes is NaN."""
+    score = sums.mean(played.earned.total)
+    record = watch_task(watch_task(record, index, tally.faults), index, played.faults)
     loss, q = (x.mean() / (learner.updates - record.updates) for x in tally.updates)
-    episodes, *sums = (x.sum() for x in tally.episodes)
+    episodes, *totals = (x.sum() for x in tally.episodes)
     row = jnp.stack(
-        [score, loss, q / learner.scales.reward_scale, eps, *(x / episodes for x in sums)]
+        [score, loss, q / learner.scales.reward_scale, eps, *(x / episodes for x in totals)]
     )
 
     # An optimiser's single numbers, such as a best loss so far, may rightly be infinite.
@@ -115,6 +121,13 @@ def watch(record: Record, index: jax.Array | int, found: list[Any]) -> Record:
         diverged_at=jnp.where(new, index, record.diverged_at),
         diverged_why=jnp.where(new, jnp.argmax(causes).astype(jnp.int32), record.diverged_why),
     )
+
+
+def watch_task(record: Record, index: jax.Array | int, faults: jax.Array | None) -> Record:
+    if faults is None:
+        return record
+    met = faults.reshape(-1, len(FAULTS)).any(axis=0)
+    return watch(record, index, [False] * (len(CAUSES) - len(FAULTS)) + list(met))
 
 
 def _finite(tree: Any) -> jax.Array:

@@ -49,14 +49,14 @@ class Step(NamedTuple):
         acting, action = actor.act(problem, agent.actor, weights, draws)
         out = problem.step(as_key(draws.key), now.state, action, hyper)
         memory, shaped = problem.shape(agent.memory, now.state, action, out, progress, hyper)
-        acting, last, episode = actor.follow(problem, acting, out, shaped, draws, progress)
+        acting, last, episode = actor.follow(problem, acting, out, shaped, draws, progress, hyper)
 
         new = experience.of_step(now, action, out, shaped, last, hyper.gamma)
         new = new._replace(episode=episode if problem.admission else None)
         window, ripe = experience.fold(agent.window, settled(new))
         arrival = Arrival(format.pack(ripe, target.stored(ripe)), ripe.last, ripe.episode)
         replay = scheme.add(agent.replay, arrival, clock.offered, hyper)
-        tally = agent.tally.with_step(last, episode, out.fault)
+        tally = agent.tally.with_step(last, episode, problem.task.faults(now))
         return Agent(acting, memory, window, replay, agent.learner, tally)
 
     def learn(self, agent: Agent, bits: jax.Array, clock: Clock, warm: jax.Array) -> Agent:
@@ -67,7 +67,9 @@ class Step(NamedTuple):
         slots, importance = scheme.sample(agent.replay, clock.offered, bits, clock.progress, hyper)
         batch = format.take(agent.replay.rows, slots)
         targets = target.weights(old), target.of_next(old, batch)
-        new, info = learner.update(problem, old, batch, *targets, importance, clock.progress, hyper)
+        new, info = learner.update(
+            problem, old, batch, *targets, importance, bits, clock.progress, hyper
+        )
         new = target.after_update(new, clock.updates + 1)
         replay = scheme.feedback(agent.replay, slots, info.error, ready, hyper)
 

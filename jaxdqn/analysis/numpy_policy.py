@@ -1,58 +1,80 @@
 """A trained DQN policy that needs only NumPy."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 
-def mlp(
-    layers: Sequence[Any], activation: str, activate_output: bool, dueling: bool, outputs: int
-) -> Callable:
-    """A function from [batch, features] to [batch, actions]. A layer is (kernel, bias).
+def _library(x: Any) -> Any:
+    """NumPy, or JAX for one of its arrays."""
+    plain = isinstance(x, np.ndarray | np.generic) or not hasattr(x, "__array_namespace__")
+    return np if plain else x.__array_namespace__()
 
-    An action's value is the mean of its `outputs`.
-    """
 
-    def forward(x: Any) -> Any:
-        xp = np if isinstance(x, np.ndarray) else x.__array_namespace__()
-        for i, (kernel, bias) in enumerate(layers, 1):
-            x = x @ kernel + bias
-            if activation == "tanh" and (activate_output or i < len(layers)):
-                x = xp.tanh(x)
-            elif activate_output or i < len(layers):
-                x = xp.maximum(x, 0.2 * x if activation == "leaky_relu" else 0)
+def _leaves(tree: Any) -> list[Any]:
+    if isinstance(tree, dict):
+        tree = tuple(tree[name] for name in sorted(tree))
+    return [x for part in tree for x in _leaves(part)] if isinstance(tree, tuple) else [tree]
+
+
+def mlp(arrays: dict[str, Any], facts: dict[str, Any]) -> Callable[[Any], Any]:
+    """The built-in network: a function from raw observations [batch, features] to Q-values."""
+    activation, outputs, depth = facts["activation"], facts["outputs"], facts["depth"]
+    feature, first, size, declared = np.array(facts["ids"], int).reshape(-1, 4).T
+
+    def forward(obs: Any) -> Any:
+        xp, quantities = _library(obs), np.delete(np.arange(obs.shape[1]), feature[declared > 0])
+        x = (obs[:, quantities] - arrays["obs_shift"]) * arrays["obs_scale"]
+        for i in range(depth):
+            x = x @ arrays[f"kernel_{i}"].T + arrays[f"bias_{i}"]
+            if i == 0 and len(feature):
+                cells = (obs[:, feature].astype("int32") - first) % size + size.cumsum() - size
+                x = x + xp.asarray(arrays["table"])[cells].sum(axis=1)
+            if facts["activate_output"] or i + 1 < depth:
+                leak = 0.2 * x if activation == "leaky_relu" else 0
+                x = xp.tanh(x) if activation == "tanh" else xp.maximum(x, leak)
         x = x.reshape(len(x), x.shape[1] // outputs, outputs).mean(axis=2)
-        if dueling:
-            return x[:, -1:] + x[:, :-1] - x[:, :-1].mean(axis=1, keepdims=True)
-        return x
+        if facts["dueling"]:
+            x = x[:, -1:] + x[:, :-1] - x[:, :-1].mean(axis=1, keepdims=True)
+        return x / arrays["reward_scale"]
 
     return forward
 
 
 class GreedyPolicy:
-    """Maps the env's raw observations, one or a batch, to actions."""
+    """Maps the env's raw observations, one or a batch, to what its step takes as an action."""
 
-    def __init__(
-        self, forward: Callable, obs_shape: Sequence[int], shift: Any, scale: Any, reward_scale: Any
-    ) -> None:
-        self.forward, self.obs_shape = forward, tuple(obs_shape)
-        self.shift, self.scale, self.reward_scale = shift, scale, reward_scale
+    def __init__(self, forward: Callable[[Any], Any], facts: dict[str, Any]) -> None:
+        self.forward, self.facts, self.obs_shape = forward, facts, tuple(facts["obs_shape"])
 
-    def __call__(self, observations: Any) -> Any:
-        return self.q_values(observations).argmax(axis=-1)
+    def __call__(self, observations: Any, legal: Any = None) -> Any:
+        """`legal` is a bool for each action, [..., actions]. A task that has a mask needs it."""
+        values = self.q_values(observations)
+        xp = _library(values) if _library(legal) is np else _library(legal)
+        if legal is not None:
+            legal = xp.asarray(legal, dtype=bool)
+            if legal.shape[-1:] != values.shape[-1:] or (xp is np and not legal.any(-1).all()):
+                raise ValueError(f"legal needs {values.shape[-1]} bools a row, at least one true.")
+            values = xp.where(legal, values, -np.inf)
+        elif self.facts.get("masked"):
+            raise ValueError("This task has a mask; call policy(observations, legal=mask).")
+        best = values.argmax(axis=-1)
+        if "actions" not in self.facts:
+            return best
+        action, keys = xp.asarray(self.facts["actions"])[best], self.facts.get("action_keys")
+        return {name: action[..., i] for i, name in enumerate(keys)} if keys else action
 
     def q_values(self, observations: Any) -> Any:
         """[..., actions], in the task's reward units, shaping included."""
         obs = observations
-        if isinstance(obs, dict):  # one observation in parts, which training saw joined
-            obs = np.concatenate([np.ravel(obs[name]) for name in sorted(obs)])
-        if isinstance(obs, np.ndarray | np.generic) or not hasattr(obs, "__array_namespace__"):
-            obs = np.asarray(obs, np.float32)
+        if isinstance(obs, dict) or hasattr(obs, "_fields"):  # one, in parts that training joined
+            xp = next((xp for xp in map(_library, _leaves(obs)) if xp is not np), np)
+            obs = xp.concatenate([xp.ravel(xp.asarray(x, dtype="float32")) for x in _leaves(obs)])
+        obs = _library(obs).asarray(obs, dtype="float32")
         lead = obs.shape[: obs.ndim - len(self.obs_shape)]
         if obs.shape != (*lead, *self.obs_shape):
             raise ValueError(f"Observations must end in shape {self.obs_shape}, not {obs.shape}.")
-        x = (obs.reshape(math.prod(lead), len(self.shift)) - self.shift) * self.scale
-        q_values = self.forward(x) / self.reward_scale
+        q_values = self.forward(obs.reshape(math.prod(lead), math.prod(self.obs_shape)))
         return q_values.reshape(*lead, q_values.shape[1])

@@ -1,5 +1,6 @@
 """A stored policy played in its task, for pictures."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -7,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdqn.agent import episodes
-from jaxdqn.agent.network import Scales
+from jaxdqn.agent.inputs import Scales
+from jaxdqn.agent.network import Weights, q_values
+from jaxdqn.agent.problem import Problem
 from jaxdqn.agent.task import flatten_obs
 from jaxdqn.analysis.policy import Stored
 from jaxdqn.analysis.results import Results
@@ -23,6 +26,7 @@ class Episode(NamedTuple):
     states: Any
     obs: np.ndarray
     actions: np.ndarray
+    legal: np.ndarray | None
     total: float  # the task's own return
 
 
@@ -32,6 +36,19 @@ class Plane(NamedTuple):
     names: list[str]
     points: np.ndarray  # [2, ...]: a grid, or a list of visited points
     q_values: np.ndarray  # [..., actions]
+
+
+def _weights(problem: Problem, stored: Any) -> Weights:
+    shift, scale = stored.obs_scaling
+    return problem.network.weights(stored.params, Scales(shift, scale, stored.reward_scale))
+
+
+def forward_of(problem: Problem, stored: Stored) -> Callable[[Any], jax.Array]:
+    """A stored network as a function from raw observations [batch, features] to Q-values."""
+    weights = _weights(problem, stored)
+    return jax.jit(
+        lambda obs: q_values(problem.network.outputs(weights, obs)).T / stored.reward_scale
+    )
 
 
 class Player:
@@ -45,8 +62,7 @@ class Player:
         hyper = builder.plain_hyper(self.settings)
 
         def record(stored: Stored, count: int) -> Any:
-            scales = Scales(*stored.obs_scaling, stored.reward_scale)  # type: ignore[call-arg]
-            weights, key = self.problem.network.weights(stored.params, scales), jax.random.key(0)  # type: ignore[arg-type]
+            weights, key = _weights(self.problem, stored), jax.random.key(0)
             return episodes.record(self.problem, weights, key, count, hyper, most=MAX_STEPS)
 
         self._record = jax.jit(record, static_argnums=1)
@@ -54,12 +70,12 @@ class Player:
     def episodes(self, network: str | int = "kept", count: int = 1) -> list[Episode]:
         stored = self.results.stored(self.run, network)
         end, played, steps = jax.device_get(self._record(stored, count))
-        obs = steps.obs.reshape(*steps.obs.shape[:2], *self.task.obs_shape)
+        obs = steps.obs.astype(np.float32).reshape(*steps.obs.shape[:2], *self.task.obs_shape)
 
         def one(i: int) -> Episode:
-            taken = (self.task.own_state(played.now.state), obs, steps.action)
-            states, seen, actions = jax.tree.map(lambda x: x[played.running[:, i], i], taken)
-            return Episode(states, seen, actions, float(end.earned.total[i]))
+            taken = (self.task.own_state(played.now.state), obs, steps.action, steps.legal)
+            states, seen, actions, legal = jax.tree.map(lambda x: x[played.running[:, i], i], taken)
+            return Episode(states, seen, actions, legal, float(end.earned.total[i]))
 
         return [one(i) for i in range(count)]
 
@@ -82,7 +98,12 @@ class Player:
             self.task.state_ranges,
             self.task.observe,
         )
-        if observe and len(getattr(ranges, "_fields", ())) == 2 and self.settings.history == 1:
+        if (
+            observe
+            and len(getattr(ranges, "_fields", ())) == 2
+            and self.settings.history == 1
+            and not self.task.legal
+        ):
             grid = np.stack(np.meshgrid(*(np.linspace(a, b, MAP_POINTS) for a, b in ranges)))
             states = type(ranges)(*jnp.asarray(grid.reshape(2, -1)))
             seen = jax.vmap(lambda state: flatten_obs(observe(state, self.params)))(states)
@@ -96,7 +117,12 @@ class Player:
         else:
             features = _liveliest(obs, 2) * 2  # a single feature is plotted against itself
             names, points = [x[0] for x in features[:2]], np.stack([x[1] for x in features[:2]])
-        return Plane(names, points, np.asarray(policy.q_values(obs)))
+        values = np.asarray(policy.q_values(obs))
+        if self.task.legal:
+            values = np.where(
+                np.concatenate([episode.legal for episode in played]), values, -np.inf
+            )
+        return Plane(names, points, values)
 
 
 def _liveliest(obs: np.ndarray, count: int) -> list[tuple[str, np.ndarray]]:

@@ -2,6 +2,7 @@
 
 import base64
 import inspect
+import math
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
@@ -22,15 +23,10 @@ def _array(shape, text):
     return np.frombuffer(base64.b85decode(text), "<f4").reshape(shape)
 
 
-_layers = [{layers}
-]
-policy = GreedyPolicy(
-    mlp(_layers, *{options!r}),
-    obs_shape={policy.obs_shape!r},
-    shift={shift},
-    scale={scale},
-    reward_scale={policy.reward_scale!r},
-)
+_arrays = {{{arrays}
+}}
+_facts = {facts!r}
+policy = GreedyPolicy(mlp(_arrays, _facts), _facts)
 """
 
 
@@ -52,39 +48,42 @@ class Policy(numpy_policy.GreedyPolicy):
     def __init__(
         self, s: Settings, task: dict[str, Any], stored: Stored, forward: Callable | None = None
     ) -> None:
-        self._layers: list[tuple[np.ndarray, np.ndarray]] = []
-        self._options = (
-            s.activation,
-            s.activate_output,
-            s.dueling,
-            outputs := task.get("outputs", 1),
-        )
-        shift, scale = stored.obs_scaling
+        facts: dict[str, Any] = {"outputs": 1, "ids": []} | {k: x for k, x in task.items() if k != "optimal_return"}
+        self._arrays: dict[str, Any] = {}
         if forward is None:
-            params, inputs = stored.params, len(shift)
-            for width in (
-                *map(int, s.hidden.split("x")),
-                (task["num_actions"] + s.dueling) * outputs,
-            ):
-                bias, kernel, params = np.split(params, [width, width * (1 + inputs)])
-                self._layers.append((kernel.reshape(width, inputs).T, bias))
-                inputs = width
-            forward = numpy_policy.mlp(self._layers, *self._options)
-        super().__init__(forward, task["obs_shape"], shift, scale, stored.reward_scale)
+            frame = math.prod(task["obs_shape"]) // s.history
+            facts["ids"] = [[i + k * frame, *x] for k in range(s.history) for i, *x in facts["ids"]]
+            facts |= {name: s[name] for name in ("activation", "activate_output", "dueling")}
+            facts["depth"] = s.hidden.count("x") + 2
+            self._arrays = _named(s, facts, stored)
+            forward = numpy_policy.mlp(self._arrays, facts)
+        super().__init__(forward, facts)
 
     def export(self, path: str | PathLike[str]) -> None:
         """Write a Python file that needs only NumPy, and defines the same `policy`."""
-        if not self._layers:
+        if not self._arrays:
             raise InputError("Only a policy with the built-in network can be exported.")
 
         def literal(x: np.ndarray) -> str:
             return f"_array({x.shape}, {base64.b85encode(x.astype('<f4').tobytes()).decode()!r})"
 
-        tail = EXPORT.format(
-            layers="".join(f"\n    ({literal(w)}, {literal(b)})," for w, b in self._layers),
-            options=self._options,
-            policy=self,
-            shift=literal(self.shift),
-            scale=literal(self.scale),
-        )
+        arrays = "".join(f"\n    {name!r}: {literal(x)}," for name, x in self._arrays.items())
+        tail = EXPORT.format(arrays=arrays, facts=self.facts)
         files.write_bytes(Path(path), (inspect.getsource(numpy_policy) + tail).encode())
+
+
+def _named(s: Settings, facts: dict[str, Any], stored: Stored) -> dict[str, np.ndarray]:
+    """The scales, and the flat weights cut up as `agent/network.py` lays them out."""
+    arrays = dict(zip(("obs_shift", "obs_scale"), stored.obs_scaling, strict=True))
+    arrays["reward_scale"] = np.array(stored.reward_scale, np.float32)
+    shapes: dict[str, tuple[int, ...]] = {}
+    inputs, last = len(arrays["obs_shift"]), (facts["num_actions"] + s.dueling) * facts["outputs"]
+    for i, width in enumerate((*map(int, s.hidden.split("x")), last)):
+        shapes |= {f"bias_{i}": (width,), f"kernel_{i}": (width, inputs)}
+        if i == 0 and facts["ids"]:
+            shapes["table"] = sum(size for _, _, size, _ in facts["ids"]), width
+        inputs = width
+    pieces = np.split(
+        stored.params, np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1]
+    )
+    return arrays | {k: x.reshape(shapes[k]) for k, x in zip(shapes, pieces, strict=True)}

@@ -142,8 +142,11 @@ class Results:
             warnings.warn(f"Run {run} diverged, so its policy may be meaningless.", stacklevel=2)
         if settings.network == "mlp":
             return Policy(settings, task, stored)
-        own = self.builder(settings).problem(settings).network
-        return Policy(settings, task, stored, own.on_inputs(stored.params))
+        from jaxdqn.analysis.playback import forward_of
+
+        return Policy(
+            settings, task, stored, forward_of(self.builder(settings).problem(settings), stored)
+        )
 
     def settings(self, run: int) -> Settings:
         """Every setting of a run."""
@@ -175,7 +178,13 @@ class Results:
                 f"This would run {', '.join(foreign)}, which {self.folder} names. If you trust "
                 "that code, say so with trust=True or --trust."
             )
-        self._builder = self._builder or Builder({})
+        self._builder = self._builder or Builder(
+            {},
+            {
+                c.identity: x
+                for c, x in zip(self.manifest.combinations, self.manifest.tasks, strict=True)
+            },
+        )
         self._builder.problem(settings)
         if changed := changed_code(self.manifest.code, self._builder.fingerprints):
             raise InputError(f"The code of {changed} has changed since {self.folder} was trained.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxdqn.agent.task import Task
+from jaxdqn.agent.task import Task, Timed
 from jaxdqn.errors import unknown
 from jaxdqn.exact import grid
 from jaxdqn.exact.dynamics import Dynamics, Term, TooLargeError
@@ -31,6 +31,8 @@ def check_ranges(task: Task) -> None:
     if ranges is None:
         raise TooLargeError("a grid needs plain functions that declare STATE_RANGES")
     state = jax.eval_shape(lambda: task.reset(jax.random.key(0), task.params)[0])
+    if isinstance(state, Timed):
+        raise TooLargeError("a grid cannot hold its deadline, but takes --time-limit truncates")
     if not hasattr(state, "_fields") or type(ranges) is not type(state):
         raise TooLargeError("for a grid its state and STATE_RANGES must be the same NamedTuple")
     if any(getattr(x, "shape", None) != () or x.dtype != np.float32 for x in state):

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdqn.agent.task import Task
+from jaxdqn.agent.task import Task, action_of
 from jaxdqn.agent.types import Transition
 from jaxdqn.exact.model import ROUNDING
 from jaxdqn.fast.tracing import reads
@@ -51,6 +51,7 @@ class Dynamics:
         self._leaves, self._structure = jax.tree.flatten(self._sample)
         self.words = sum(leaf.size for leaf in self._leaves)
         self.clockless = False
+        self._masks = jax.jit(jax.vmap(self.mask))
         self._shapings: dict[Term, Any] = {}
         if any(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in self._leaves):
             raise TooLargeError("its state holds a random key")
@@ -82,7 +83,7 @@ class Dynamics:
     def fields(self, words: np.ndarray) -> dict[str, np.ndarray]:
         """Each number in the states [count, words], by its name."""
         named = {}
-        for path, x in jax.tree.leaves_with_path(self.unpack(words)):
+        for path, x in jax.tree.leaves_with_path(self.task.own_state(self.unpack(words))):
             name = jax.tree_util.keystr(path, simple=True, separator=".") or "state"
             for index in np.ndindex(x.shape[1:]):
                 named[name + (str(list(index)) if index else "")] = x[(slice(None), *index)]
@@ -102,12 +103,32 @@ class Dynamics:
         reward = jnp.asarray(out.reward, jnp.float32).reshape(())
         return out.state, reward, jnp.reshape(out.terminated, ())
 
+    def _transition(self, before: Any, action: Any, after: Any, *rest: Any) -> Transition:
+        own = self.task.own_state
+        return Transition(own(before), action_of(self.task.actions, action), own(after), *rest)
+
+    def mask(self, words: jax.Array) -> jax.Array:
+        """[actions]: which are legal in one state."""
+        task = self.task
+        if not task.legal:
+            return jnp.ones(task.num_actions, bool)
+        return jnp.asarray(task.legal(task.own_state(self.unpack(words)), task.params))
+
+    def legal(self, states: np.ndarray) -> np.ndarray:
+        """[states, actions]."""
+        if not self.task.legal or not len(states):
+            return np.ones((len(states), self.task.num_actions), bool)
+        return in_chunks(self._masks, states, size=256)
+
     def _needs_clock(self, terms: Sequence[Term]) -> bool:
         def effects(time: jax.Array, state: Any) -> Any:
             state, action = replace(state, time=time), jnp.int32(0)
             after, reward, _ = self._step(jax.random.key(0), state, action)
-            moved = Transition(state, action, after, jnp.bool_(False), jnp.float32(self.gamma))
-            return replace(after, time=0), reward, [term(moved) for term in terms]
+            moved = self._transition(
+                state, action, after, jnp.bool_(False), jnp.float32(self.gamma)
+            )
+            mask = self.task.legal and self.task.legal(state, self.task.params)
+            return replace(after, time=0), reward, mask, [term(moved) for term in terms]
 
         return reads(effects, self._sample.time, self._sample)
 
@@ -152,11 +173,11 @@ class Dynamics:
 
         def three(gamma: Any, before: Any, action: Any, after: Any, terminated: Any) -> Any:
             def staying(state: Any) -> jax.Array:
-                return term(Transition(state, jnp.int32(0), state, jnp.bool_(False), gamma))
+                return term(self._transition(state, jnp.int32(0), state, jnp.bool_(False), gamma))
 
             gamma, before, after = jnp.asarray(gamma), self.unpack(before), self.unpack(after)
             with jax.default_matmul_precision("highest"):
-                moved = term(Transition(before, action, after, terminated, gamma))
+                moved = term(self._transition(before, action, after, terminated, gamma))
                 return moved, staying(before), staying(after)
 
         wide, narrow = (jax.vmap(partial(three, t(self.gamma))) for t in (np.float64, np.float32))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxdqn.errors import InputError
 from jaxdqn.exact import strata
 from jaxdqn.exact.dynamics import Dynamics, TooLargeError, in_chunks
 from jaxdqn.exact.graph import Graph
@@ -135,11 +136,14 @@ class Enumerator:
         for _ in range(dynamics.task.max_steps + horizon(dynamics.gamma, 1e-16)):
             level = self._rows(done, end := len(self.states))
             source = np.flatnonzero(level[:, -1] == 0)
-            if count + len(source) * actions > self.limits.transitions:
+            if not (legal := dynamics.legal(level[source, :-1])).any(axis=1).all():
+                raise InputError("The task allows no action in a state whose episode goes on.")
+            if count + legal.sum() > self.limits.transitions:
                 raise self._too_many()
-            for first in range(0, len(source) * actions, sampler.chunk):
-                pairs = np.arange(first, min(first + sampler.chunk, len(source) * actions))
-                state, action = source[pairs // actions], (pairs % actions).astype(np.int32)
+            owners, choices = legal.nonzero()
+            for first in range(0, len(owners), sampler.chunk):
+                some = slice(first, first + sampler.chunk)
+                state, action = source[owners[some]], choices[some].astype(np.int32)
                 out = sampler(level[state, :-1], action)
                 targets, state = self._number(out.after), state + done
                 edges = state[out.row], action[out.row], targets, out.counts
@@ -155,13 +159,22 @@ class Enumerator:
         states = self._rows(0, len(self.states))
         rewards = np.zeros((len(means), actions, len(states)))
         rewards[:, action, state] = means
+        legal = np.zeros((actions, len(states)), bool)
+        legal[action, state] = True
         rows = (taken * len(states) + source).astype(np.int32)
         order = np.argsort(rows, kind="stable")
         if (counts == counts[0]).all() and (rewards == rewards[0]).all():  # not random after all
             counts, rewards = counts[:1], rewards[:1]
         ends = states[:, -1] > 0
         return Graph(
-            dynamics, states[:, :-1], ends, rows[order], targets[order], counts[:, order], rewards
+            dynamics,
+            states[:, :-1],
+            ends,
+            rows[order],
+            targets[order],
+            counts[:, order],
+            rewards,
+            legal,
         )
 
     def _too_many(self) -> TooLargeError:

@@ -33,6 +33,7 @@ class Graph:
     targets: np.ndarray  # [transitions]
     chances: np.ndarray  # [batches, transitions], in any unit within a row
     rewards: np.ndarray  # [batches, actions, states]
+    legal: np.ndarray  # [actions, states]; in a state that allows none, nothing happens
     laps: np.ndarray | None = None  # [transitions, words]: added to a target's periodic fields
     _shaped: dict[Term, Shaped] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
@@ -53,7 +54,11 @@ class Graph:
         chances /= np.bincount(self.rows, chances)[self.rows]
         shape = self.rewards[0].size, len(self.states)
         moves = sparse.csr_array((chances, self.targets, self._starts_of_rows), shape)
-        return Model(moves, self.dynamics.gamma), self.rewards[own].mean(axis=0, dtype=float)
+        reward, allowed = (
+            self.rewards[own].mean(axis=0, dtype=float),
+            self.legal | ~self.legal.any(axis=0),
+        )
+        return Model(moves, self.dynamics.gamma), np.where(allowed, reward, -np.inf)
 
     def expected(self, model: Model, values: np.ndarray) -> np.ndarray:
         """The mean of `values`, [transitions], for each action and state."""

@@ -99,6 +99,9 @@ class Mesher:
             np.repeat(np.arange(actions, dtype=np.int32), size),
             np.tile(paths, actions),
         )
+        allowed = self.dynamics.legal(states).T
+        barred = ~allowed.ravel()
+        reward[barred], ended[barred], weights[barred] = 0, False, 0
         # A step that terminates leads to a state of its own, the exact one.
         targets[ended, 0], weights[ended], turns[ended] = size + np.arange(ended.sum()), 0, 0
         weights[ended, 0] = 1
@@ -113,5 +116,13 @@ class Mesher:
         laps = None if laps is None else laps.astype(np.float32)
         terminal = np.arange(len(states)) >= size
         return Graph(
-            self.dynamics, states, terminal, rows, targets[used], weights[used][None], rewards, laps
+            self.dynamics,
+            states,
+            terminal,
+            rows,
+            targets[used],
+            weights[used][None],
+            rewards,
+            np.pad(allowed, ((0, 0), (0, len(states) - size))),
+            laps,
         )

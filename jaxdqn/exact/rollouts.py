@@ -41,9 +41,10 @@ class Episodes(NamedTuple):
         return total
 
 
-def _greedy(grid: Grid, gaps: jax.Array, words: jax.Array) -> jax.Array:
+def _greedy(dynamics: Dynamics, grid: Grid, gaps: jax.Array, words: jax.Array) -> jax.Array:
     corners, weights, _ = grid.corners(words)
-    return jnp.argmin((weights[:, None] * gaps[corners]).sum(axis=0)).astype(jnp.int32)
+    gap = (weights[:, None] * gaps[corners]).sum(axis=0)
+    return jnp.argmin(jnp.where(dynamics.mask(words), gap, jnp.inf)).astype(jnp.int32)
 
 
 class Player:
@@ -54,7 +55,7 @@ class Player:
 
         def stretch(grid: Grid, gaps: jax.Array, words: jax.Array, seed: jax.Array) -> Any:
             def step(words: jax.Array, keys: jax.Array) -> Any:
-                action = jax.vmap(partial(_greedy, grid, gaps))(words)
+                action = jax.vmap(partial(_greedy, dynamics, grid, gaps))(words)
                 after, reward, ended = jax.vmap(dynamics.step)(keys, words, action)
                 return after, (Moves(words, action, after, ended), reward, grid.outside(words))  # type: ignore[arg-type]
 
@@ -62,7 +63,7 @@ class Player:
             return jax.lax.scan(step, words, keys)
 
         self._stretch = jax.jit(stretch)
-        self._actions = jax.jit(jax.vmap(_greedy, (None, None, 0)))
+        self._actions = jax.jit(jax.vmap(partial(_greedy, dynamics), (None, None, 0)))
 
     def actions(self, grid: Grid, gaps: np.ndarray, states: np.ndarray) -> np.ndarray:
         return in_chunks(partial(self._actions, grid, _table(gaps)), states)
@@ -97,7 +98,9 @@ class Player:
 
 
 def _table(gaps: np.ndarray) -> jax.Array:
-    """[points, actions], scaled to fit float32."""
+    """[points, actions], scaled to fit float32. An illegal action counts as the worst."""
+    known = np.isfinite(gaps)
+    gaps = np.where(known, gaps, np.where(known, gaps, 0).max(axis=0))
     return jax.device_put((gaps / (gaps.max() or 1)).T.astype(np.float32, order="C"))
 
 

@@ -80,15 +80,20 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 }
 
 
-def mlp(weights: Any, x: jax.Array, activation: str, activate_output: bool) -> jax.Array:
-    """[features, batch] -> [outputs, batch]."""
+def mlp(
+    layers: Any, x: jax.Array, cells: jax.Array | None, activation: str, activate_output: bool
+) -> jax.Array:
+    """[features, batch] -> [outputs, batch]. `cells`, [batch, ids], select rows of a table."""
     activate, x_t = ACTIVATIONS[activation], x.T
-    for i, name in enumerate(sorted(weights)):
-        bias, kernel = weights[name]["bias"], weights[name]["kernel"]
-        x, before = affine(kernel, bias, x, jax.lax.stop_gradient(x_t)), x
-        if activate_output or i + 1 < len(weights):
+    for i, name in enumerate(sorted(layers)):
+        bias, kernel, table = map(layers[name].get, ("bias", "kernel", "table"))
+        before = x
+        x = affine(kernel, bias, x, jax.lax.stop_gradient(x_t)) if len(x) else bias[:, None]
+        if table is not None:
+            x += apart(table.at[cells].get(mode="promise_in_bounds").sum(axis=1)).T
+        if activate_output or i + 1 < len(layers):
             x = activate(x)
         x_t = x.T
-        if len(before) <= THIN and activation != "tanh":  # cheaper anew than transposed
-            x_t = activate(written_out(*apart((before.T, kernel.T))) + bias)
+        if len(before) <= THIN and activation != "tanh" and table is None:
+            x_t = activate(written_out(*apart((before.T, kernel.T))) + bias)  # cheaper than x.T
     return x

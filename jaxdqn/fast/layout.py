@@ -10,6 +10,7 @@ BLOCK_WORDS = 2**15  # drawn ahead for a block, which bounds scratch memory
 BLOCK_WORK = 10**9  # weights × samples in a block, so that the host is heard within a second
 MIN_SYNC_ROUNDS = 8  # with syncs closer than this, ending a block costs more than it saves
 MAX_CACHED = 32  # outputs of the target network
+LIGHT_START = 64  # words in a start that is drawn for every step; a larger one waits until needed
 SKIP_ABOVE = 10_000  # weights from which a branch is cheaper than a needless forward pass
 
 
@@ -27,7 +28,7 @@ class Layout(NamedTuple):
             sync_rounds = 0
 
         round_steps = schedule.round_steps * s.num_envs
-        words = round_steps * (5 + start_words)
+        words = round_steps * (7 + (start_words if start_words <= LIGHT_START else 0))
         work = weights * (schedule.round_updates * s.batch_size + round_steps)
         block = max(1, min(MAX_BLOCK, BLOCK_WORDS // words, BLOCK_WORK // work))
         span = min(sync_rounds or schedule.rounds, ceil_div(schedule.rounds, s.evals))

@@ -104,7 +104,7 @@ def within_sweep(results: Results, builder: Builder, machine: Machine) -> list[s
 def _command(shaped: list[Settings]) -> str:
     """The audit of some combinations of one task."""
     first, words = shaped[0], ["python", "-m", "jaxdqn.audit"]
-    for name in ("env", "gamma", "shaping", "signal", "coef"):
+    for name in ("env", "gamma", "action_bins", "time_limit", "shaping", "signal", "coef"):
         values = list(dict.fromkeys(spell(c[name]) for c in shaped if c[name] is not None))
         words += [flag(name), *values] if values else []
     for name in dict.fromkeys(name for c in shaped for name in c.params):
@@ -139,7 +139,13 @@ def _check(combinations: list[Settings]) -> None:
     if (count := len(_shapings(combinations)) - 1) > auditor.MAX_SHAPINGS:
         raise InputError(f"An audit takes up to {auditor.MAX_SHAPINGS} shapings, not {count}.")
     first = combinations[0]
-    for name in ("env", "gamma", *(k for c in combinations for k in c if k.startswith("env."))):
+    for name in (
+        "env",
+        "gamma",
+        "action_bins",
+        "time_limit",
+        *(k for c in combinations for k in c if k.startswith("env.")),
+    ):
         if any(c.get(name) != first.get(name) for c in combinations):
             raise InputError(f"An audit takes one value of {flag(name)}.")
     if first.gamma > auditor.MAX_GAMMA:

@@ -1,6 +1,5 @@
 """A sweep from start to end: plan it, claim the folder, train what is missing, and sum up."""
 
-import math
 import platform
 import shlex
 import shutil
@@ -24,6 +23,7 @@ from jaxdqn.store import files, folder, parts
 from jaxdqn.store.checkpoints import Checkpoints
 from jaxdqn.store.manifest import Manifest
 from jaxdqn.views.console import Meter, Screen
+from jaxdqn.views.task_notes import task_notes
 
 LIBRARIES = ("jaxdqn", "jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
 
@@ -49,6 +49,8 @@ class Sweep:
         groups = self._plan(grown)
         self._require_disk(groups)
         screen.grid(self.study)
+        for sentence in task_notes(self.study, self.manifest.tasks):
+            screen.say(sentence)
         if old:
             screen.say(Results(self.folder).status)  # type: ignore[arg-type]
             if groups and (old.versions, old.device) != (grown.versions, grown.device):
@@ -107,18 +109,8 @@ class Sweep:
                 return self._sum_up(out)
 
     def _describe(self) -> Manifest:
-        study, tasks = self.study, []
-        for settings in study.combinations:
-            task, optimum = (
-                self.builder.problem(settings).task,
-                self.builder.task(settings).optimal_return,
-            )
-            facts: dict[str, Any] = {
-                "obs_shape": list(task.obs_shape),
-                "num_actions": int(task.num_actions),
-            }
-            facts["outputs"] = math.prod(self.builder.problem(settings).network.shape[1:])
-            tasks.append(facts | {"optimal_return": None if optimum is None else float(optimum)})
+        study = self.study
+        tasks = [self.builder.facts(settings) for settings in study.combinations]
         return Manifest(
             command="",
             combinations=study.combinations,

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdqn.agent import network
+from jaxdqn.agent.inputs import Encoding
 from jaxdqn.agent.learner import blank_sample
 from jaxdqn.agent.problem import Problem
-from jaxdqn.agent.task import Task, for_training
+from jaxdqn.agent.task import Task, action_of, for_training
 from jaxdqn.agent.types import Transition
 from jaxdqn.fast.tracing import reads
-from jaxdqn.loading import conformance, user_code
+from jaxdqn.loading import modules, user_code
 from jaxdqn.loading.fingerprints import Fingerprints
 from jaxdqn.loading.functions import Bound
 from jaxdqn.loading.seams import Seams
@@ -28,7 +29,6 @@ def assemble(
 
     `traced` names the env parameters that arrive as arrays.
     """
-    conformance.check_task(s.env, raw)
     task, notes = for_training(raw, s.history), Fingerprints(s, raw, traced)
     seams = Seams(s, objects, notes, first_transition(task))
     shaping = seams.shaping()
@@ -36,25 +36,29 @@ def assemble(
     def whole_env(params: Any, hyper: Hyper) -> Any:
         key = jax.random.key(0)
         start = raw.reset(key, params)
-        signals = [Bound("", f, "")(start.state, params, hyper) for f in raw.signals.values()]
+        state = raw.own_state(start.state)
+        mask = raw.legal and raw.legal(state, params)
+        signals = [Bound("", f, "")(state, params, hyper) for f in raw.signals.values()]
         obs_range = np.asarray(0 if raw.obs_range is None else raw.obs_range, np.float32)
         out = raw.step(key, start.state, jnp.int32(0), params)
-        return start, out, signals, obs_range, raw.max_steps, raw.num_actions
+        return start, out, mask, signals, obs_range, raw.max_steps, raw.num_actions
 
     if is_reference(s.env):
         notes.note(s.env, user_code.load(s.env, objects), whole_env)
 
     rule, shape = seams.rule(task.num_actions)
     module, rows = None, network.rows(s.static, shape)
+    encoding = Encoding.of(task.obs_shape, task.ids or (), s.history)
     if s.network != "mlp":
         given = user_code.load(s.network, objects)
-        module = conformance.checked_module(s.network, given, task.obs_shape, rows)
+        module = own = modules.checked(s.network, given, encoding.module_shape, rows)
 
         def as_network(*_: Any) -> Any:
-            return module.init_with_output(jax.random.key(0), jnp.zeros((1, *task.obs_shape)))
+            key, x = jax.random.key(0), jnp.zeros((1, *encoding.module_shape))
+            return own.apply(own.init(key), x, key)
 
         notes.note(s.network, given, as_network, key=[s.history, rows])
-    made = network.make_network(s.static, task.obs_shape, shape, module)
+    made = network.make_network(s.static, encoding, shape, module)
     optimizer = seams.optimizer(made, [s.network, s.hidden, s.history, rows])
     needs = reads(rule, jax.eval_shape(lambda: blank_sample(shape)), notes.hyper)
     return Problem(s.static, task, made, shaping, rule, needs, optimizer, seams.admission()), notes
@@ -68,6 +72,8 @@ def first_transition(task: Task) -> Transition:
         state = task.reset(key, task.params).state
         out = task.step(key, state, action, task.params)
         before, after = task.own_state(state), task.own_state(out.state)
-        return Transition(before, action, after, out.terminated, half, half)
+        return Transition(
+            before, action_of(task.actions, action), after, out.terminated, half, half
+        )
 
     return jax.eval_shape(first)

@@ -1,6 +1,8 @@
 """From resolved settings to what the device needs: a Problem and its Hyper."""
 
+import math
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,13 +10,15 @@ import jax
 import numpy as np
 
 from jaxdqn.agent.problem import Problem
-from jaxdqn.agent.task import Task
+from jaxdqn.agent.task import Id, Task, with_deadline
 from jaxdqn.errors import InputError, unknown
-from jaxdqn.loading import seams, tasks
+from jaxdqn.loading import conformance, parameters, plain, seams, survey, tasks
 from jaxdqn.loading.assembly import assemble
 from jaxdqn.loading.probe import Probe, probe
+from jaxdqn.loading.user_code import blame
 from jaxdqn.settings.combination import Settings
 from jaxdqn.settings.config import CODE_SETTINGS, RUN_SETTINGS, SHAPINGS, TRACED, Config, Hyper
+from jaxdqn.settings.measures import MAX_VALIDATION_STEPS
 from jaxdqn.settings.study import Study, resolve
 from jaxdqn.settings.values import is_reference
 
@@ -25,8 +29,9 @@ UNCOMPILED = (*TRACED, "solved_at")
 class Builder:
     """Builds and checks each distinct task, problem and probe of a study once."""
 
-    def __init__(self, objects: dict[str, Any]) -> None:
-        self.objects = objects
+    def __init__(self, objects: dict[str, Any], stored: dict[Any, Any] | None = None) -> None:
+        """`stored` has the facts of combinations that were trained before, by their identity."""
+        self.objects, self.stored = objects, stored or {}
         self.fingerprints: dict[str, dict[str, str]] = {}  # of the user's code
         self._made: dict[Hashable, Any] = {}
 
@@ -35,14 +40,17 @@ class Builder:
             self._made[key] = make()
         return self._made[key]
 
+    def source(self, env: str) -> tasks.Source:
+        return self._once(("source", env), lambda: tasks.Source.find(env, self.objects))
+
     def default_task(self, env: str) -> Task:
-        return self._once(("default", env), lambda: tasks.load_task(env, self.objects, {}))
+        return self._once(("default", env), lambda: self.source(env).load({}))
 
     def declared(self, env: str) -> dict[str, Any]:
         def defaults() -> dict[str, Any]:
             task = self.default_task(env)
             solved_at = None if task.solved_at is None else float(task.solved_at)
-            kinds = tasks.parameters(task.params)
+            kinds = parameters.kinds_of(task.params)
             params = {f"env.{k}": kind(getattr(task.params, k)) for k, kind in kinds.items()}
             return params | {"signal": next(iter(task.signals), None), "solved_at": solved_at}
 
@@ -53,16 +61,92 @@ class Builder:
         key = ("keywords", *(settings[name] for name in CODE_SETTINGS))
         return self._once(key, lambda: seams.keywords_of(settings, signals, self.objects))
 
+    def adapted(self, s: Settings) -> dict[str, Any]:
+        s = Settings(s | {"action_bins": self.source(s.env).bins(s.action_bins)})
+        limit = self._loaded(s).time_limit if s.time_limit == "auto" else s.time_limit
+        if limit == "auto":
+            ends = self._loaded(s).has_limit and survey.shows_clock(self._seen(s))
+            limit = "terminates" if ends else "truncates"
+        return {"action_bins": s.action_bins, "time_limit": limit}
+
+    def keeps_threshold(self, s: Settings) -> bool:
+        return self._loaded(s).max_steps <= MAX_VALIDATION_STEPS
+
     def task(self, s: Settings) -> Task:
-        """The task as loaded, with its raw observations."""
-        key = ("task", s.env, s.observation, *s.env_params.items())
-        return self._once(
-            key, lambda: tasks.load_task(s.env, self.objects, s.env_params, s.observation)
-        )
+        """The task with its raw observations, the ids that its network reads, and any deadline."""
+
+        def complete() -> Task:
+            task = replace(self._loaded(s), ids=self._ids(s))
+            return with_deadline(task) if s.time_limit == "terminates" else task
+
+        key = (*self._variant(s), s.time_limit, s.scale_obs, s.network == "mlp")
+        return self._once(("task", key), complete)
+
+    def _variant(self, s: Settings) -> tuple:
+        return s.env, s.observation, s.action_bins, *s.env_params.items()
+
+    def _loaded(self, s: Settings) -> Task:
+        def load() -> Task:
+            task = self.source(s.env).load(s.env_params, s.observation, s.action_bins)
+            conformance.check_task(s.env, task)
+            return task
+
+        return self._once(("loaded", self._variant(s)), load)
+
+    def _seen(self, s: Settings) -> survey.Seen:
+        """What random play finds. One program serves all values of the real parameters."""
+        task, traced = self._loaded(s), self._traced_params(s)
+        fixed = [k if k in traced else (k, x) for k, x in s.env_params.items()]
+
+        def look() -> survey.Seen:
+            play = self._once(
+                ("surveyor", *self._variant(s)[:3], *fixed), lambda: survey.surveyor(task)
+            )
+            with blame(
+                f"--env {s.env}, with {', '.join(traced)} as arrays,"
+                if traced
+                else f"--env {s.env}"
+            ):
+                seen = play({name: np.float32(s.env_params[name]) for name in traced})
+            survey.require_sound(s.env, task, seen)
+            return seen
+
+        return self._once(("seen", self._variant(s)), look)
+
+    def _ids(self, s: Settings) -> tuple[Id, ...]:
+        """With `--scale-obs false` a network of the user's gets observations as they are."""
+        if s.identity in self.stored:
+            return tuple(Id(*x) for x in self.stored[s.identity].get("ids", ()))
+        task, own = self._loaded(s), s.network != "mlp"
+        if task.ids is not None or not s.scale_obs:
+            return () if own and not s.scale_obs else task.ids or ()
+        obs = plain.first_obs(s.env, task)
+        alone = sum(x.size for x in jax.tree.leaves(obs)) == 1
+        return survey.likely_ids(s.env, obs, self._seen(s)) if alone or not own else ()
+
+    def facts(self, s: Settings) -> dict[str, Any]:
+        """What a results folder keeps of the task, so that its policies load without it."""
+        problem = self.problem(s)
+        task, optimum = problem.task, self.task(s).optimal_return
+        facts = {
+            "obs_shape": list(task.obs_shape),
+            "num_actions": int(task.num_actions),
+            "optimal_return": None if optimum is None else float(optimum),
+            "outputs": math.prod(problem.network.shape[1:]),
+            "max_steps": int(task.max_steps),
+        }
+        extra = {
+            "ids": [list(i) for i in task.ids or ()],
+            "masked": bool(task.legal),
+            "actions": task.actions and task.actions.values.tolist(),
+            "action_keys": task.actions and list(task.actions.names),
+            "unlimited": not task.has_limit,
+        }
+        return facts | {name: value for name, value in extra.items() if value}
 
     def program_key(self, s: Settings) -> Hashable:
         """Equal for combinations that can share a compiled program."""
-        return frozenset(self._static(s).items()), seams.rank_places(s)
+        return frozenset(self._static(s).items()), seams.rank_places(s), self.task(s).ids
 
     def problem(self, s: Settings) -> Problem:
         """The checked problem. Nothing is compiled."""
@@ -80,12 +164,12 @@ class Builder:
         """The traced settings, without the scales that come from the task."""
         problem = self.problem(s)
         numbers = {name: s[name] if s[name] not in (None, "auto") else 1 for name in TRACED}
-        signals = list(problem.task.signals)
+        signals, quantities = list(problem.task.signals), len(problem.network.encoding.quantities)
         fields: dict[str, Any] = dict(
             shaping=np.int32(SHAPINGS.index(s.shaping) if s.shaping in SHAPINGS else 0),
             signal=np.int32(signals.index(s.signal) if s.signal in signals else 0),
-            obs_shift=np.zeros(problem.features, np.float32),
-            obs_scale=np.ones(problem.features, np.float32),
+            obs_shift=np.zeros(quantities, np.float32),
+            obs_scale=np.ones(quantities, np.float32),
             env={name: np.float32(s.env_params[name]) for name in self._traced_params(s)},
             param={name: np.float32(value) for name, value in s.params.items()},
             **{name: np.float32(value) for name, value in numbers.items()},
@@ -96,6 +180,7 @@ class Builder:
         """The traced settings. Plays the task at random if it is foreign or lacks a scale."""
         hyper, declared = self.plain_hyper(s), self.task(s).obs_range
         if s.env not in tasks.BUILT_IN or s.env_params or any(map(is_reference, s.values())):
+            self._seen(s)
             self._probe(s)
         if s.reward_scale == "auto":
             # Between one reward and a whole return, so that both are within a network's reach.
@@ -106,10 +191,11 @@ class Builder:
             hyper = _with(hyper, reward_scale=np.float32(1 / size if size > 0 else 1))
         if not s.scale_obs:
             return hyper
+        read = self.problem(s).network.encoding.quantities
         if declared is not None:
-            low, high = np.tile(np.asarray(declared, np.float32).reshape(2, -1), s.history)
+            low, high = np.tile(np.asarray(declared, np.float32).reshape(2, -1), s.history)[:, read]
             return _with(hyper, obs_shift=(low + high) / 2, obs_scale=2 / (high - low))
-        mean, reach = map(np.asarray, self._probe(s)[:2])
+        mean, reach = (np.asarray(x)[read] for x in self._probe(s)[:2])
         reach = np.where(reach > 0, reach, np.maximum(np.abs(mean), 1))
         return _with(hyper, obs_shift=mean, obs_scale=1 / reach)
 
@@ -121,7 +207,9 @@ class Builder:
         return static | {f"env.{k}": None if k in traced else x for k, x in s.env_params.items()}
 
     def _traced_params(self, s: Settings) -> list[str]:
-        kinds = self._once(("kinds", s.env), lambda: tasks.parameters(self.task(s).params))
+        kinds = self._once(
+            ("kinds", s.env), lambda: parameters.kinds_of(self.default_task(s.env).params)
+        )
         return [name for name in s.env_params if kinds.get(name) is float]
 
     def _problem(self, s: Settings) -> Problem:
@@ -134,7 +222,15 @@ class Builder:
         # Whatever the network and the schedule, the same task and shaping play the same way.
         fixed = [item for item in self._static(s).items() if item[0].startswith("env")]
         own = [s[name] if is_reference(s[name]) else None for name in ("shaping", "signal")]
-        key = (frozenset(fixed), s.observation, s.history, *own, *sorted(s.params))
+        key = (
+            frozenset(fixed),
+            s.observation,
+            s.history,
+            s.action_bins,
+            s.time_limit,
+            *own,
+            *sorted(s.params),
+        )
         play = self._once(("player", key), lambda: jax.jit(partial(probe, problem)))
         hyper = _with(self.plain_hyper(s), coef=np.float32(1))
         found = self._once(

@@ -1,16 +1,14 @@
 """Checks on the shapes and types of the user's code. They trace it, and compile nothing."""
 
-import inspect
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import linen as nn
 
 from jaxdqn.agent.task import Task
 from jaxdqn.errors import InputError
+from jaxdqn.loading.spaces import MAX_CELLS
 from jaxdqn.loading.user_code import blame
 
 MAX_ACTIONS = 100_000
@@ -68,6 +66,19 @@ def check_task(name: str, task: Task) -> None:
         raise InputError(
             f"`terminated` of --env {name} must be one bool, not {described(out.terminated)}."
         )
+    if task.legal:
+        with blame(f"legal of --env {name}", "It is legal(state, params)."):
+            mask = jax.eval_shape(lambda x: jnp.asarray(task.legal(x, task.params)), state)  # type: ignore[misc]
+        if mask.shape != (task.num_actions,) or mask.dtype != bool:
+            raise InputError(
+                f"legal of --env {name} must return a bool for each of its {task.num_actions} "
+                f"actions, not {described(mask)}."
+            )
+    if (cells := sum(i.size for i in task.ids or ())) > MAX_CELLS:
+        raise InputError(
+            f"The ids of --env {name} (OBS_CATEGORIES, or its space) take {cells:,} values; the "
+            f"limit is {MAX_CELLS:,}."
+        )
     if task.obs_range is not None:
         with blame(f"OBS_RANGE of --env {name}"):
             ends = np.asarray(task.obs_range, float)
@@ -78,37 +89,3 @@ def check_task(name: str, task: Task) -> None:
         low, high = ends
         if not (np.isfinite(high - low) & (high > low)).all():
             raise InputError(f"OBS_RANGE of --env {name} must be finite, with low below high.")
-
-
-def _make(maker: Callable[..., Any], outputs: int) -> Any:
-    """Give `outputs` to the argument of that name, or else to a first one that has no default."""
-    arguments = inspect.signature(maker).parameters
-    if named := [name for name in ("outputs", "num_actions") if name in arguments]:
-        return maker(**{named[0]: outputs})
-    first = next(iter(arguments.values()), None)
-    return maker(outputs) if first and first.default is first.empty else maker()
-
-
-def checked_module(name: str, given: Any, obs_shape: tuple[int, ...], outputs: int) -> nn.Module:
-    """The user's network: a linen module, or a class or function that makes one of `outputs`."""
-    what = f"--network {name}"
-    with blame(what):
-        is_maker = inspect.isclass(given) or inspect.isroutine(given)
-        module = _make(given, outputs) if is_maker else given
-        if not isinstance(module, nn.Module):
-            raise InputError(
-                f"{what} must be a flax.linen.Module, or make one from the number of outputs."
-            )
-        out, variables = jax.eval_shape(
-            lambda: module.init_with_output(jax.random.key(0), jnp.zeros((2, *obs_shape)))
-        )
-    if set(variables) != {"params"}:
-        raise InputError(f"{what} must have params and no other variables, such as batch_stats.")
-    if getattr(out, "shape", None) != (2, outputs):
-        raise InputError(
-            f"{what} must map a batch of 2 observations to shape (2, {outputs}), "
-            f"not {described(out)}."
-        )
-    with blame(what):
-        jax.eval_shape(module.apply, variables, jax.ShapeDtypeStruct((2, *obs_shape), "float32"))
-    return module

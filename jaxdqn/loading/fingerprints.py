@@ -22,6 +22,8 @@ class Fingerprints(dict[str, dict[str, str]]):
         self.task, self.traced = task, traced
         fixed = [k if k in traced else f"{k}={x}" for k, x in sorted(s.env_params.items())]
         self.variant = [s.env, s.observation, *fixed]
+        if s.action_bins or s.time_limit == "terminates":
+            self.variant += [s.action_bins, s.time_limit]
         values: dict[str, Any] = dict.fromkeys(Hyper._fields)
         values["env"] = {name: np.float32(s.env_params[name]) for name in traced}
         values["param"] = {name: np.float32(x) for name, x in s.params.items()}

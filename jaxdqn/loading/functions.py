@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jaxdqn.errors import InputError
 from jaxdqn.loading.user_code import blame, pointing_at
@@ -84,28 +83,3 @@ class Bound:
 
 def _is_shapes(tree: Any) -> bool:
     return any(isinstance(x, jax.ShapeDtypeStruct) for x in jax.tree.leaves(tree))
-
-
-def settled(memory: Any) -> Any:
-    """With arrays for Python's numbers, whose type would change inside a loop."""
-    return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), memory)
-
-
-def is_key(x: Any) -> bool:
-    return jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
-
-
-def stored(memory: Any) -> Any:
-    """Settled, and with each random key as its words, which a checkpoint can hold."""
-    return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, settled(memory))
-
-
-def restored(memory: Any, like: Any) -> Any:
-    """The inverse of `stored`, for a memory that had the shapes `like`."""
-
-    def one(x: jax.Array, was: Any) -> jax.Array:
-        if not is_key(was):
-            return x
-        return jax.random.wrap_key_data(x, impl=jax.random.key_impl(jnp.zeros((), was.dtype)))
-
-    return jax.tree.map(one, memory, like)

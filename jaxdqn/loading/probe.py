@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxdqn.agent.actor import select
 from jaxdqn.agent.problem import Problem
+from jaxdqn.agent.task import Start, Step
+from jaxdqn.loading.survey import MAX_STEPS, random_play
 from jaxdqn.settings.config import Hyper
-
-EPISODES = 64
-MAX_STEPS = 1000
 
 
 class Probe(NamedTuple):
@@ -24,35 +22,18 @@ class Probe(NamedTuple):
 
 
 def probe(problem: Problem, hyper: Hyper) -> Probe:
-    """Play with a fixed key, so that all runs of a task share its scales.
+    params, length = problem.params(hyper), min(problem.task.max_steps, MAX_STEPS)
 
-    Episodes hold their actions for 1 to 32 steps on average, to reach further than dithering.
-    """
-    switch = 0.5 ** (jnp.arange(EPISODES) % 6)
+    def watch(now: Start, action: jax.Array, out: Step, running: jax.Array) -> Any:
+        memory = problem.shaping.init(params, hyper)
+        _, shaped = problem.shape(memory, now.state, action, out, jnp.float32(0.5), hyper)
+        obs = now.obs.astype(jnp.float32)
+        total = jnp.where(running[:, None], obs, 0).sum(axis=0)
+        rewards = (jnp.where(running, x, 0) for x in (out.reward, shaped))
+        return running.sum(), total, obs.min(axis=0), obs.max(axis=0), *rewards
 
-    def step(carry: tuple, key: jax.Array) -> tuple[tuple, Any]:
-        memory, state, obs, action, running, total, low, high = carry
-        switch_key, action_key, step_key = jax.random.split(key, 3)
-        fresh = jax.random.randint(action_key, (EPISODES,), 0, problem.task.num_actions, jnp.int32)
-        switching = (jax.random.uniform(switch_key, (EPISODES,)) < switch) | (action < 0)
-        action = jnp.where(switching, fresh, action)
-        out = problem.step(jax.random.split(step_key, EPISODES), state, action, hyper)
-        memory, shaped = problem.shape(memory, state, action, out, jnp.float32(0.5), hyper)
-        state, obs = select(running, (out.state, out.obs), (state, obs))
-        total += jnp.where(running[:, None], obs, 0).sum(axis=0)
-        low, high = jnp.minimum(low, obs.min(axis=0)), jnp.maximum(high, obs.max(axis=0))
-        alive = running & ~out.terminated & ~out.truncated
-        seen = (running, jnp.where(running, out.reward, 0), jnp.where(running, shaped, 0))
-        return (memory, state, obs, action, alive, total, low, high), seen
-
-    length = min(problem.task.max_steps, MAX_STEPS)
-    keys = jax.random.split(jax.random.key(0), EPISODES + length)
-    state, obs, _ = problem.reset(keys[:EPISODES], hyper)
-    unset, running = jnp.full(EPISODES, -1, jnp.int32), jnp.ones(EPISODES, bool)
-    memory = problem.shaping.init(problem.params(hyper), hyper)
-    carry = (memory, state, obs, unset, running, obs.sum(axis=0), obs.min(axis=0), obs.max(axis=0))
-    (*_, total, low, high), (played, rewards, shaped) = jax.lax.scan(step, carry, keys[EPISODES:])
-    mean = total / (EPISODES + played.sum())
+    played, total, low, high, rewards, shaped = random_play(problem.task, params, length, watch)
+    mean, low, high = total.sum(axis=0) / played.sum(), low.min(axis=0), high.max(axis=0)
     returns = (0.99 ** jnp.arange(length)[:, None] * rewards).sum(axis=0)
 
     def largest(x: jax.Array) -> jax.Array:

@@ -16,13 +16,14 @@ from jaxdqn.agent.optimizers import OPTIMIZERS
 from jaxdqn.agent.problem import Problem
 from jaxdqn.agent.replay.best import Best
 from jaxdqn.agent.rules import RULES
+from jaxdqn.agent.task import settled
 from jaxdqn.agent.types import Admission, Episode, Optimizer, Rule, Sample, Shaping, Transition
 from jaxdqn.errors import InputError, flag
 from jaxdqn.fast.tracing import reads
 from jaxdqn.loading import functions, user_code
 from jaxdqn.loading.conformance import described, require_same, require_scalar
 from jaxdqn.loading.fingerprints import Fingerprints
-from jaxdqn.loading.functions import Bound, restored, settled, stored
+from jaxdqn.loading.functions import Bound
 from jaxdqn.loading.user_code import blame, pointing_at
 from jaxdqn.settings.combination import Settings
 from jaxdqn.settings.config import Hyper
@@ -88,24 +89,13 @@ class Remembering(NamedTuple):
     first: Callable[..., Any]
     then: Callable[..., Any]
     finish: Callable[[Any], jax.Array]
-    like: Any = None  # the shapes of the memory, as the user sees it
 
     def init(self, *args: Any) -> Any:
-        return stored(self.first(*args))
+        return settled(self.first(*args))
 
     def apply(self, memory: Any, *args: Any) -> tuple[Any, jax.Array]:
-        memory, result = self.then(restored(memory, self.like), *args)
-        return stored(memory), self.finish(result)
-
-
-def _storing(optimizer: optax.GradientTransformation, like: Any) -> optax.GradientTransformation:
-    """With a state that a checkpoint can hold. `like` has the shapes of its own."""
-
-    def update(gradient: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
-        change, state = optimizer.update(gradient, restored(state, like), params)
-        return change, stored(state)
-
-    return optax.GradientTransformation(lambda params: stored(optimizer.init(params)), update)
+        memory, result = self.then(memory, *args)
+        return settled(memory), self.finish(result)
 
 
 class Seams:
@@ -158,11 +148,11 @@ class Seams:
                 f"{error} It must work for any number of environments, since random play and "
                 "evaluation use it too: keep one memory for them all."
             ) from error
-        own = Remembering(bound[0], bound[1], lambda terms: terms.astype(jnp.float32), memory)
+        own = Remembering(bound[0], bound[1], lambda terms: terms.astype(jnp.float32))
         # With apply first, a count kept in self shows as a computation that changes.
         self._note(
             "shaping", code, lambda p, h, m, t: (own.apply(m, t, p, h), own.init(p, h)),
-            jax.eval_shape(stored, memory), many, key=[envs],
+            memory, many, key=[envs],
         )  # fmt: skip
         return own
 
@@ -258,7 +248,7 @@ class Seams:
         self._note(
             "optimizer", code, lambda _, h, lr, x: step(bound(lr, h), x), rate, params, key=key
         )
-        return Optimizer(lambda rate, hyper: _storing(bound(rate, hyper), state))
+        return Optimizer(bound)
 
     def admission(self) -> Admission | None:
         if not is_reference(self.s.replay):
@@ -270,7 +260,7 @@ class Seams:
         bound = [Bound(what, f, USAGE["replay"]) for f in functions.members(what, code)]
         if len(bound) == 2:
             memory, admitted = self._remembered(bound, (), (episode,))
-            own = Remembering(bound[0], bound[1], lambda x: jnp.reshape(x, ()), memory)
+            own = Remembering(bound[0], bound[1], lambda x: jnp.reshape(x, ()))
         else:
             memory, admitted = None, bound[0].shapes(self.hyper, episode)
             own = Remembering(
@@ -282,7 +272,6 @@ class Seams:
                     f"{what} must say whether the episode enters with one bool, not "
                     f"{described(admitted)}. For a lottery, compare with episode.chance."
                 )
-        memory = jax.eval_shape(stored, memory)
         self._note(
             "replay", code, lambda _, h, m, e: (own.apply(m, e, h), own.init(h)), memory, episode
         )

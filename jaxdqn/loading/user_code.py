@@ -44,6 +44,8 @@ def blame(what: str, usage: str = "", traced: Sequence[str] = ()) -> Iterator[No
         cause = (str(error).strip().splitlines() or [""])[0]
         if isinstance(error, SyntaxError):
             place, cause = f" at {error.filename}, line {error.lineno}", error.msg
+        if 'needs PRNG for "dropout"' in cause:
+            cause = "Its dropout is always on. Give __call__ an argument `train` that switches it."
         if "not a valid JAX type" in cause:
             cause = "It holds a value that JAX cannot trace; make a state a NamedTuple of arrays."
         if advice := _advice(error, what, usage, traced):

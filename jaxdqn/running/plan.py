@@ -11,6 +11,7 @@ import numpy as np
 from jaxdqn.agent.loop import Trainer
 from jaxdqn.agent.task import start_words
 from jaxdqn.errors import InputError
+from jaxdqn.fast.layout import LIGHT_START
 from jaxdqn.loading.builder import Builder
 from jaxdqn.running.machine import Machine
 from jaxdqn.settings.combination import Settings
@@ -81,6 +82,7 @@ def scratch_bytes(trainer: Trainer, state: Any) -> int:
     start = start_words(problem.task)
     sample = forward_words(3) - forward_words(2) + width + 2 * start
     samples = max(2 * s.batch_size + s.num_envs, s.eval_episodes, s.test_episodes)
+    start = start if start <= LIGHT_START else 0
     draws = trainer.layout.block * schedule.round_steps * s.num_envs * (8 + start)
     recorded = s.eval_episodes * problem.task.max_steps * 3 * width if s.replay_evals else 0
     return 4 * (samples * sample + 2 * draws + recorded + (8 + s.snapshots) * network.size)
@@ -101,8 +103,9 @@ def _size(runs: list[Run], builder: Builder, machine: Machine) -> Group:
     settings = runs[0].settings
     trainer = Trainer(builder.problem(settings), builder.plain_hyper(settings))
     state = jax.eval_shape(lambda: trainer.init(jax.random.key(0), trainer.hyper))
-    # Room for a second copy of replay: the compiler may need one to enter or leave the loop.
-    run_bytes = nbytes(state) + nbytes(state.agent.replay) + scratch_bytes(trainer, state)
+    # On a GPU the compiler may need a second copy of replay, to enter or leave the loop.
+    spare = nbytes(state.agent.replay) if machine.batched else 0
+    run_bytes = nbytes(state) + spare + scratch_bytes(trainer, state)
 
     fit = int(USABLE * machine.device_memory) // run_bytes
     on_host = int(USABLE * machine.host_memory) // nbytes(state)  # for checkpoints

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -25,6 +25,7 @@ from jaxdqn.store.files import Table
 from jaxdqn.store.parts import PartWriter
 
 CHUNK_SECONDS = 0.4
+PATIENCE = 3.0  # seconds that a stop waits for the workers
 CHECKPOINT_SHARE = 0.04  # of a worker's time, at most
 QUICK_BYTES = 2**29  # in flight; more than this is not saved on Ctrl-C, which must be prompt
 
@@ -60,7 +61,7 @@ class Runner:
         self.writer = PartWriter(job.folder, time.perf_counter() - started, group.env_steps)
         self.finished: deque[tuple[list[int], Any]] = deque()
         job.progress(0)
-        pool = ThreadPoolExecutor(group.workers)
+        pool, workers = ThreadPoolExecutor(group.workers), []
         try:
             devices = job.machine.workers[: group.workers]
             workers = [pool.submit(self._work, device, programs[device]) for device in devices]
@@ -71,14 +72,15 @@ class Runner:
                 try:
                     errand = self.errands.get(timeout=0.2)
                 except Empty:
-                    pass
+                    job.progress(0)
                 else:
                     errand()
                 self._store(everything=False)
         finally:
             self.stop.set()
             try:
-                pool.shutdown()
+                pool.shutdown(wait=False)
+                wait(workers, PATIENCE)  # one in a very long episode is left behind
             finally:  # a second Ctrl-C
                 self._store(everything=True)
 
@@ -150,18 +152,33 @@ class Runner:
             return None
         like = {
             name: jax.ShapeDtypeStruct((len(padded), *x.shape), x.dtype)
-            for name, x in _named(self.group.state).items()
+            for name, x in jax.eval_shape(_named, self.group.state).items()
         }
         saved = self.job.checkpoints.restore([run.number for run in padded], like)
-        structure = jax.tree.structure(self.group.state)
-        return saved and jax.device_put(
-            jax.tree.unflatten(structure, saved.values()), device, may_alias=False
-        )
+        return saved and jax.device_put(_unnamed(saved, self.group.state), device, may_alias=False)
+
+
+def _is_key(x: Any) -> bool:
+    return jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
 def _named(state: Any) -> dict[str, Any]:
-    """Each array by its path, such as `.agent.learner.params`."""
-    return {jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(state)}
+    """Each array by its path, such as `.agent.learner.params`, and a random key as its words."""
+    return {
+        jax.tree_util.keystr(path): jax.random.key_data(x) if _is_key(x) else x
+        for path, x in jax.tree.leaves_with_path(state)
+    }
+
+
+def _unnamed(arrays: dict[str, Any], like: Any) -> Any:
+    ordered = jax.tree.map_with_path(lambda path, _: arrays[jax.tree_util.keystr(path)], like)
+
+    def one(x: Any, was: Any) -> Any:
+        if not _is_key(was):
+            return x
+        return jax.random.wrap_key_data(x, impl=jax.random.key_impl(jax.numpy.zeros((), was.dtype)))
+
+    return jax.tree.map(one, ordered, like)
 
 
 def _first(counter: jax.Array) -> int:

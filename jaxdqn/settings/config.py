@@ -17,6 +17,7 @@ Axis: TypeAlias = T | Sequence[T] | str | None  # a value, several, or a range s
 Function: TypeAlias = str | Callable[..., Any]
 
 SHAPINGS = ("none", "bonus", "potential")
+TIME_LIMITS = ("auto", "truncates", "terminates")
 MAX_RUNS = 1_000_000
 MAX_COMBINATIONS = 100_000
 
@@ -78,13 +79,18 @@ class Config:
         "keyword-only numbers of your functions and of the built-in ones, as speed=0,10")
 
     env: Any = _setting("task", v.code(), "mountain_car",
-        "mountain_car, pendulum, a gymnax id such as CartPole-v1, or file.py:name")
+        "mountain_car, pendulum, a gymnax id such as CartPole-v1, Taxi-v4, or file.py:name")
     env_param: Mapping[str, Any] | None = _setting("task", None, None,
         "parameters of the env, as gravity=0.002,0.0025")
     observation: Axis[str] = _setting("task", v.text, "default",
         "another observation that the env names, such as the pendulum's angle")
     history: Axis[int] = _setting("task", v.whole(1, 256), 1,
         "observations stacked, newest first")
+    action_bins: Axis[int] = _setting("task", v.whole(2, 4096), None,
+        "levels of each real-valued input, both ends included (default: 9; 5 for two, 3 for more)")
+    time_limit: Axis[str] = _setting("task", v.choice(*TIME_LIMITS), "auto",
+        "truncates: the future still counts at the limit; terminates: it does not; "
+        "auto: terminates if the agent sees the clock", before="truncates")
     solved_at: Axis[float] = _setting("task", v.number(), None,
         "the return that counts as solved (default: the env's, at its usual physics)")
     scale_obs: Axis[bool] = _setting("task", v.switch, True,
@@ -153,7 +159,7 @@ class Config:
         "a random action is held for 1 to this many steps")
 
     network: Any = _setting("network", v.code("mlp"), "mlp",
-        "mlp, or a Flax linen module as file.py:name")
+        "mlp, or a Flax module as file.py:name")
     hidden: Axis[str] = _setting("network", v.widths, "64x64",
         "layer widths", needs=_BUILT_IN)
     dueling: Axis[bool] = _setting("network", v.switch, False,

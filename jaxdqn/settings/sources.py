@@ -10,6 +10,7 @@ from typing import Any
 from jaxdqn.errors import InputError, flag, unknown
 from jaxdqn.settings import paths, values
 from jaxdqn.settings.config import CODE_SETTINGS, FAMILIES, RUN_SETTINGS, SPECS, Config, kind_of
+from jaxdqn.settings.hints import unknown_names
 
 PRESETS = Path(__file__).parent / "presets"
 DEFAULT_PRESET = "default-study"
@@ -102,11 +103,11 @@ def _read_file(path: Path) -> Source:
 
 
 def _read(table: Mapping[str, Any], folder: Path, objects: dict[str, Any]) -> Source:
+    if strange := [key for key in table if key.replace("-", "_") not in SPECS]:
+        raise unknown_names("setting", strange, SPECS)
     source = Source()
     for key, raw in table.items():
         name = key.replace("-", "_")
-        if name not in SPECS:
-            raise unknown("setting", key, SPECS)
         if name != key and name in table:
             raise InputError(f"{key} and {name} are the same setting; give one.")
         if name == "case":

@@ -36,6 +36,12 @@ class Inspector(Protocol):
     def declared(self, env: str) -> dict[str, Any]:
         """The task's own defaults: `signal`, `solved_at` and each `env.NAME`."""
 
+    def keeps_threshold(self, settings: Settings) -> bool:
+        """Whether validation episodes can reach the task's own threshold."""
+
+    def adapted(self, settings: Settings) -> dict[str, Any]:
+        """The settings that follow from what the task is."""
+
     def keywords(self, settings: Settings) -> list[str]:
         """The keyword-only numbers that the combination's functions take."""
 
@@ -108,6 +114,10 @@ def resolve(config: Config, inspector: Inspector | None = None) -> Study:
     combinations = list(unique.values())
     _refuse_ignored(sources, combinations)
     if inspector:
+        if any("action_bins" in grid for grid in grids) and not any(
+            c.action_bins for c in combinations
+        ):
+            raise InputError("--action-bins has no effect on a task whose actions are discrete.")
         _refuse_unknown_params(grids, combinations, inspector)
     if (runs := len(combinations) * options["seeds"]) > MAX_RUNS:
         raise InputError(f"--seeds makes {runs:,} runs in all; the limit is {MAX_RUNS:,}.")
@@ -161,6 +171,9 @@ def _complete(given: dict[str, Any], inspector: Inspector | None) -> Settings:
         if name.startswith("env.") and "solved_at" not in given:  # noqa: SIM102
             if not math.isclose(s[name], own.get(name, s[name]), rel_tol=1e-7):  # as float32
                 s["solved_at"] = None  # the threshold belongs to the usual physics
+    s |= inspector.adapted(s) if inspector else {}
+    if "solved_at" not in given and inspector and not inspector.keeps_threshold(s):
+        s["solved_at"] = None
     for name, spec in RUN_SETTINGS.items():
         if spec.needs and not spec.needs[1](s[spec.needs[0]]):
             s[name] = None

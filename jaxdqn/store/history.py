@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from jaxdqn.settings.combination import Settings
 from jaxdqn.settings.config import RUN_SETTINGS
+from jaxdqn.settings.measures import MAX_VALIDATION_STEPS
 
 ALWAYS = {"env", "shaping", "steps", "num_envs", "evals", "network", "lr", "gamma"}  # in any format
 
@@ -13,11 +14,25 @@ class Change(NamedTuple):
     """A change to what some settings do. Runs from before it cannot be joined by new ones."""
 
     format: int  # the first to have it
-    applies: Callable[[Settings, dict[str, Any]], bool]  # to a combination and its task's facts
+    applies: Callable[
+        [Settings, dict[str, Any]], bool
+    ]  # to a combination and its task as read today
     reason: str
 
 
-CHANGES: list[Change] = []
+CHANGES = [
+    Change(
+        2, lambda _, task: "ids" in task, "an id in its observation was then read as a quantity."
+    ),
+    Change(2, lambda _, task: "masked" in task, "its legal actions were then ignored."),
+    Change(2, lambda _, task: "actions" in task, "its action space was then taken to start at 0."),
+    Change(2, lambda _, task: "unlimited" in task, "its episodes were then cut after one step."),
+    Change(
+        2,
+        lambda _, task: task["max_steps"] > MAX_VALIDATION_STEPS,
+        "its validation episodes then ran to the time limit.",
+    ),
+]
 
 
 def value_before(name: str) -> Any:

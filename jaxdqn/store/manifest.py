@@ -105,12 +105,6 @@ class Manifest:
         def refuse(difference: str) -> InputError:
             return InputError(f"{folder} holds a different study: {difference}. Use another --out.")
 
-        for old, task in zip(self.combinations, self.tasks, strict=True):
-            if reason := history.trained_otherwise(self.format, old, task):
-                raise InputError(
-                    f"{folder} was trained by an earlier jaxdqn, and {reason} Its results still "
-                    "open; to train more, use another --out."
-                )
         place = {c.identity: i for i, c in enumerate(new.combinations)}
         order = []
         for old in self.combinations:
@@ -121,6 +115,11 @@ class Manifest:
             if old.identity not in place:
                 raise refuse(_difference(old, new.combinations))
             order.append(place.pop(old.identity))
+            if reason := history.trained_otherwise(self.format, old, new.tasks[order[-1]]):
+                raise InputError(
+                    f"{folder} was trained by an earlier jaxdqn, and {reason} Its results still "
+                    "open; to train more, use another --out."
+                )
         if changed := changed_code(self.code, new.code):
             raise refuse(f"the code of {changed} has changed")
 

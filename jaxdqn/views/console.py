@@ -104,7 +104,7 @@ class Meter:
 
     def __init__(self, screen: Screen, total: int) -> None:
         self.screen, self.total, self.done, self.trained = screen, total, 0, 0
-        self.started = self.printed = 0.0
+        self.started = self.printed = self.moved = 0.0
         console = screen.console
         self.bar = Progress(
             BarColumn(),
@@ -127,11 +127,18 @@ class Meter:
     def __call__(self, steps: int, restored: bool = False) -> None:
         now = time.perf_counter()
         if not self.started:
-            self.started = self.printed = now
+            self.started = self.printed = self.moved = now
             if self.bar.disable:
                 self.screen.say("Training.")
         self.done += steps
         self.trained += 0 if restored else steps
+        if steps:
+            self.moved = now
+        elif now - max(self.moved, self.printed) > LINE_SECONDS:
+            self.printed, words = now, f"playing long episodes, for {now - self.moved:.0f} s"
+            self.bar.update(self.task, description=words)
+            if self.bar.disable:
+                self.screen.say(f"{self.done / self.total:4.0%}  {words}")
         if not steps or not self.trained:
             return
         rate = self.trained / (now - self.started)
