@@ -50,6 +50,15 @@ def observe(state: State, params: Params) -> jax.Array:
     return jnp.stack([state.position, state.velocity], axis=-1)
 
 
+def pixels(state: State, params: Params) -> jax.Array:
+    """The car now and three steps ago, as two channels of a picture, shape (8, 24, 2)."""
+    places = jnp.stack([state.position, state.position - 3 * state.velocity], axis=-1)
+    places = places[..., None, None, :]
+    across = 1 + 21 * (places - params.min_position) / (params.max_position - params.min_position)
+    y, x = np.mgrid[:8, :24].astype(np.float32)[..., None]
+    return jnp.clip(1 - jnp.hypot(x - across, y - 3.5 + 2.5 * jnp.sin(3 * places)) / 2.5, 0, 1)
+
+
 def speed(state: State, params: Params) -> jax.Array:
     """|v|, unscaled: at most `max_speed`."""
     return jnp.abs(state.velocity)
@@ -81,6 +90,7 @@ ACTION_NAMES = ("push left", "no push", "push right")
 SIGNALS = {"speed": speed, "height": height, "energy": energy}
 TIME_LIMIT = "truncates"
 OBS_CATEGORIES = 0
+OBSERVATIONS = {"pixels": pixels}
 OBS_RANGE = ((-1.2, -0.07), (0.6, 0.07))
 STATE_RANGES = State(position=(-1.2, 0.6), velocity=(-0.07, 0.07))
 PROFILE = {"position": lambda state, params: state.position}

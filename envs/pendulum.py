@@ -50,6 +50,15 @@ def angle(state: State, params: Params) -> jax.Array:
     return jnp.asarray(state.theta)[..., None]
 
 
+def pixels(state: State, params: Params) -> jax.Array:
+    """The rod now and three steps ago, as two channels of a picture, shape (16, 16, 2)."""
+    angles = jnp.stack([state.theta, state.theta - 3 * state.omega], axis=-1)[..., None, None, :]
+    y, x = (np.mgrid[:16, :16].astype(np.float32) - 7.5)[..., None]
+    along = jnp.clip(x * jnp.sin(angles) + y * jnp.cos(angles), 0, 7)
+    distance = jnp.hypot(x - along * jnp.sin(angles), y - along * jnp.cos(angles))
+    return jnp.clip(1.5 - distance, 0, 1)
+
+
 def speed(state: State, params: Params) -> jax.Array:
     """|ω|."""
     return jnp.abs(state.omega)
@@ -75,7 +84,7 @@ NUM_ACTIONS = 2
 ACTION_RANGE = (0.0, 1.0)  # used with --action-bins
 ACTION_NAMES = ("torque -1", "torque +1")
 SIGNALS = {"energy": energy, "height": height, "speed": speed}
-OBSERVATIONS = {"angle": angle}
+OBSERVATIONS = {"angle": angle, "pixels": pixels}
 TIME_LIMIT = "truncates"
 OBS_CATEGORIES = 0
 OBS_RANGE = ((-1.0, -1.0, -0.25), (1.0, 1.0, 0.25))

@@ -74,6 +74,7 @@ def make_trainer(base: Config | None = None, /, **settings: Any) -> Trainer:
             "vary traced settings through `hyper`."
         )
     (only,) = study.combinations
+    builder.try_out(only)
     return Trainer(builder.problem(only), builder.hyper(only))
 
 

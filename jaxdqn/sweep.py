@@ -7,8 +7,8 @@
 
 A setting given several values, or a range (lin:FIRST:LAST:COUNT or log:...), is an axis.
 Flags override a config file, which overrides a preset, which overrides the defaults.
-The defaults below are the general ones: the built-in tasks, CartPole-v1 and Acrobot-v1
-have tuned ones, which --dry-run shows.
+The defaults below are the general ones. Pictures and a few tasks have their own, which
+--dry-run shows.
 """
 
 import os

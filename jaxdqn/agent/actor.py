@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxdqn.agent import exploration
 from jaxdqn.agent.network import Weights
 from jaxdqn.agent.problem import Problem
 from jaxdqn.agent.sums import Sum
@@ -45,22 +46,16 @@ def init(problem: Problem, key: jax.Array, hyper: Hyper) -> Actor:
     return Actor(start, count, count, count, Sum.zeros(n), Sum.zeros(n))
 
 
-def epsilon(progress: jax.Array, hyper: Hyper) -> jax.Array:
-    """ε when the share `progress` of the run is done."""
-    decayed = jnp.where(progress < hyper.eps_fraction, progress / hyper.eps_fraction, 1)
-    return hyper.eps_start + decayed * (hyper.eps_end - hyper.eps_start)
-
-
 def draw(
     problem: Problem, key: jax.Array, steps: jax.Array, progress: jax.Array, hyper: Hyper
 ) -> Draws:
     """The draws of some `steps`, [steps, envs]. They depend on the key and the step alone."""
     bits = noise.spread(noise.words(key, steps, 8).T, problem.static.num_envs)
-    explore = noise.unit(bits[0]) < epsilon(progress, hyper)[:, None]
+    chance, longest = exploration.chances(problem.static, progress, hyper)
     reset_keys = jnp.stack([bits[6], bits[7]], axis=-1)
     reset = jax.vmap(lambda keys: problem.reset(noise.as_key(keys), hyper))
     return Draws(
-        hold=jnp.where(explore, 1 + noise.below(bits[1], hyper.hold), 0),
+        hold=jnp.where(noise.unit(bits[0]) < chance, 1 + noise.below(bits[1], longest), 0),
         action=bits[2],
         lottery=noise.unit(bits[3]),
         key=jnp.stack([bits[4], bits[5]], axis=-1),
@@ -78,8 +73,13 @@ def random_action(bits: jax.Array, count: int, legal: jax.Array | None) -> jax.A
     return passed.sum(axis=1, dtype=jnp.int32)
 
 
-def act(problem: Problem, actor: Actor, weights: Weights, draws: Draws) -> tuple[Actor, jax.Array]:
-    """Go on with a held action while it is legal, or draw a new one, or else act greedily."""
+def act(
+    problem: Problem, actor: Actor, weights: Weights, draws: Draws
+) -> tuple[Actor, jax.Array, jax.Array]:
+    """Go on with a held action while it is legal, or draw a new one, or else act greedily.
+
+    Returns the actions, and which of them cut an n-step return: those that are not greedy.
+    """
     _, obs, legal = actor.now
     holding = actor.hold > 0
     if legal is not None:
@@ -87,12 +87,14 @@ def act(problem: Problem, actor: Actor, weights: Weights, draws: Draws) -> tuple
     fresh = random_action(draws.action, problem.task.num_actions, legal)
     held, hold = jnp.where(holding, actor.held, fresh), jnp.where(holding, actor.hold, draws.hold)
 
-    def choose() -> jax.Array:
-        return jnp.where(hold > 0, held, problem.network.greedy(weights, obs, legal))
+    def greedy() -> jax.Array:
+        return problem.network.greedy(weights, obs, legal)
 
-    skip = len(hold) == 1 and problem.network.size > SKIP_ABOVE
-    action = jax.lax.cond(hold[0] > 0, lambda: held, choose) if skip else choose()
-    return actor._replace(held=held, hold=hold), action
+    cuts = problem.static.cut_returns
+    skip = len(hold) == 1 and problem.network.size > SKIP_ABOVE and not cuts
+    best = jax.lax.cond(hold[0] > 0, lambda: held, greedy) if skip else greedy()
+    action = jnp.where(hold > 0, held, best)
+    return actor._replace(held=held, hold=hold), action, (action != best) & bool(cuts)
 
 
 def follow(

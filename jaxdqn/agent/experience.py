@@ -21,6 +21,7 @@ class Experience(NamedTuple):
     next_obs: jax.Array  # the true one, also at the end of an episode
     next_legal: jax.Array | None
     last: jax.Array  # whether the step from `obs` ended its episode
+    closed: jax.Array  # whether its return has stopped growing
     episode: Episode | None  # up to and including that step, if an admission rule needs it
 
 
@@ -37,7 +38,7 @@ def of_step(
     # A final state may allow no action, and a value over none would be NaN.
     legal = None if out.legal is None else out.legal | ~out.legal.any(axis=-1, keepdims=True)
     return Experience(
-        before.obs, before.legal, action, shaped, discount, out.obs, legal, last, None
+        before.obs, before.legal, action, shaped, discount, out.obs, legal, last, last, None
     )
 
 
@@ -46,29 +47,31 @@ def empty_window(n_step: int, now: Start, with_episodes: bool) -> Experience:
     number = jnp.zeros(len(now.obs), jnp.float32)
     count, flag = number.astype(jnp.int32), number > 0
     episode = Episode(number, number, count, flag, number, number) if with_episodes else None
-    one = Experience(now.obs, now.legal, count, number, number, now.obs, now.legal, flag, episode)
+    one = Experience(
+        now.obs, now.legal, count, number, number, now.obs, now.legal, flag, flag, episode
+    )
     return jax.tree.map(lambda x: jnp.zeros((n_step - 1, *x.shape), x.dtype), one)
 
 
-def fold(window: Experience, new: Experience) -> tuple[Experience, Experience]:
+def fold(
+    window: Experience, new: Experience, cut: jax.Array | bool = False
+) -> tuple[Experience, Experience]:
     """Extend the n-1 waiting transitions by one step, and release the oldest, now complete.
 
     `window` is [n-1, envs], oldest first, and `new` is [envs]. A return stops growing at the end
-    of its episode. The first n-1 releases from an empty window are not transitions.
+    of its episode, and before a step that is `cut`. The first n-1 releases from an empty window are
+    not transitions.
     """
-    waiting = len(window.last)
-    if not waiting:
+    if not len(window.last):
         return window, new
-    ended = [window.last[-1]]
-    for i in reversed(range(waiting - 1)):
-        ended.insert(0, window.last[i] | ended[0])
-    closed = jnp.stack(ended)
+    closed = window.closed | cut
     ends = select(closed, (window.next_obs, window.next_legal), (new.next_obs, new.next_legal))
     window = window._replace(
         reward=jnp.where(closed, window.reward, window.reward + window.discount * new.reward),
         discount=jnp.where(closed, window.discount, window.discount * new.discount),
         next_obs=ends[0],
         next_legal=ends[1],
+        closed=closed | new.last,
     )
     shifted = jax.tree.map(lambda old, x: jnp.concatenate([old[1:], x[None]]), window, new)
     return shifted, jax.tree.map(lambda old: old[0], window)

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxdqn.agent import scales
+from jaxdqn.agent.actor import select
 from jaxdqn.agent.inputs import Scales
 from jaxdqn.agent.network import Weights, greedy
 from jaxdqn.agent.problem import Problem
@@ -22,11 +24,12 @@ class Learner(NamedTuple):
     target_params: jax.Array  # [size]
     optimizer: Any  # its state
     scales: Scales
+    target_scales: Scales  # those of its sync
     updates: jax.Array  # made so far
 
 
 class Info(NamedTuple):
-    """[batch]."""
+    """[batch], in the rule's unit."""
 
     loss: jax.Array
     q: jax.Array
@@ -37,8 +40,24 @@ def init(problem: Problem, key: jax.Array, hyper: Hyper) -> Learner:
     params = problem.network.init(key)
     seen = params if problem.optimizer.elementwise else problem.network.unflatten(params)
     state = problem.optimizer.make(hyper.lr, hyper).init(seen)
-    scales = Scales(hyper.obs_shift, hyper.obs_scale, hyper.reward_scale)
-    return Learner(params, params, state, scales, jnp.int32(0))
+    first = scales.first(
+        problem.network.encoding, None if problem.static.pop_art else hyper.reward_scale
+    )
+    return Learner(params, params, state, first, first, jnp.int32(0))
+
+
+def adapt(problem: Problem, learner: Learner, seen: scales.Seen) -> tuple[Learner, scales.Seen]:
+    """Bring the scales up to date, keeping the values as they are."""
+    s, network, old = problem.static, problem.network, learner.scales
+    new, seen = scales.adapt(network.encoding, old, seen, s.pop_art)
+    # Values had no unit before the first reward, so there is then nothing to keep.
+    fresh = (old.largest_reward == 0) | (seen.adaptations == 1)
+    old = select(fresh, new, old)
+    learner = learner._replace(params=network.rescaled(learner.params, old, new), scales=new)
+    if s.target_period is None:  # an average of networks must share their scales
+        averaged = network.rescaled(learner.target_params, old, new)
+        return learner._replace(target_params=averaged, target_scales=new), seen
+    return learner._replace(target_scales=select(fresh, new, learner.target_scales)), seen
 
 
 def update(
@@ -65,6 +84,7 @@ def update(
         outputs = network.outputs(
             online._replace(layers=layers), obs, noise.as_key(noise.spread(words[0], 2))
         )
+        outputs *= 1 / online.scales.value_spread
         q = _batch_first(picks.pick(outputs, sample.action))
         losses, errors = _apply_rule(
             problem, sample._replace(q=q, q_values=_batch_first(outputs)), hyper
@@ -95,8 +115,13 @@ def _sample(
     target: Weights,
     next_target: jax.Array,
 ) -> Sample:
-    """All that the rule is given but the values that it learns, [batch, ...]."""
-    network, needs = problem.network, problem.needs
+    """All that the rule is given but the values that it learns, [batch, ...].
+
+    Its unit is the values' spread. A reward far beyond those known is cut until the scales adapt.
+    """
+    network, needs, unit = problem.network, problem.needs, 1 / online.scales.value_spread
+    next_target *= unit
+    reward = picks.clip(batch.reward, 2 * problem.static.n_step * online.scales.largest_reward)
     if len(next_target) == 1:  # the best action's alone
         next_action = jnp.int32(0)
     elif problem.static.double:
@@ -107,13 +132,13 @@ def _sample(
         "next_value": _batch_first(picks.pick(next_target, next_action)),
         "next_target_values": _batch_first(next_target),
         "action": batch.action,
-        "reward": batch.reward * online.scales.reward_scale,
+        "reward": reward * unit,
         "discount": batch.discount,
     }
     if needs.target_values:
-        fields["target_values"] = _batch_first(network.outputs(target, batch.obs))
+        fields["target_values"] = _batch_first(network.outputs(target, batch.obs) * unit)
     if needs.next_values:
-        fields["next_values"] = _batch_first(network.outputs(online, batch.next_obs))
+        fields["next_values"] = _batch_first(network.outputs(online, batch.next_obs) * unit)
     if batch.legal is not None and batch.next_legal is not None:
         fields |= {"legal": batch.legal, "next_legal": batch.next_legal}
     return blank_sample(network.shape, len(batch.obs))._replace(**fields)

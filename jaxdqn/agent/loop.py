@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxdqn.agent import actor, episodes, experience, learner, record, sums
+from jaxdqn.agent import actor, episodes, experience, exploration, learner, record, sums
 from jaxdqn.agent.network import greedy
 from jaxdqn.agent.problem import Problem
 from jaxdqn.agent.record import Record, Saved, Tally
@@ -19,12 +19,13 @@ from jaxdqn.agent.replay import gated
 from jaxdqn.agent.replay.prioritized import prioritized
 from jaxdqn.agent.replay.rows import RowFormat
 from jaxdqn.agent.replay.uniform import Arrival, Replay, uniform
+from jaxdqn.agent.scales import Seen
 from jaxdqn.agent.step import Agent, Clock, Step
 from jaxdqn.agent.target import Target
 from jaxdqn.agent.task import action_of, flatten_obs, settled, start_words
 from jaxdqn.agent.types import Episode
 from jaxdqn.fast import noise
-from jaxdqn.fast.batching import at, lockstep, repeat, when
+from jaxdqn.fast.batching import at, in_any_run, lockstep, repeat, when
 from jaxdqn.fast.layout import Layout
 from jaxdqn.fast.targets import FrozenTarget
 from jaxdqn.settings.config import Hyper
@@ -51,8 +52,7 @@ class Outcome(NamedTuple):
     curve: jax.Array  # [evals, CURVE_COLUMNS]
     networks: jax.Array  # [2 + snapshots, size]: kept, final, then the snapshots
     test_returns: jax.Array  # [2]: kept, final
-    obs_scaling: jax.Array  # [2, features]: shift and scale
-    reward_scale: jax.Array
+    scales: jax.Array  # [2 + snapshots, all the numbers of Scales]: those of each network
     updates: jax.Array
     diverged: jax.Array
     diverged_at: jax.Array  # an evaluation's index, or their number for the final test; or -1
@@ -76,6 +76,8 @@ class Trainer:
         self.layout = layout or Layout.of(s, network.size, outputs, start_words(task))
         masked = task.num_actions if task.legal else 0
         self.format = RowFormat(problem.features, task.obs_are_bytes, masked, self.layout.cached)
+        adapts = s.pop_art or network.encoding.adaptive
+        self._adapt_rounds = self.schedule.adapt_rounds(s.target_period) if adapts else 0
         if problem.admission:
             self.scheme = gated.gated(s, self.format, task.max_steps, problem.admission)
         else:
@@ -94,6 +96,7 @@ class Trainer:
             window=experience.empty_window(s.n_step, acting.now, bool(problem.admission)),
             replay=self.scheme.init(hyper),
             learner=learning,
+            seen=Seen.first(problem.network.encoding, acting.now.obs, s.batch_size),
             tally=Tally.zeros(s, problem.task.faults(acting.now)),
         )
         state = State(keys, jnp.int32(0), jnp.int32(0), agent, record.init(s, learning))
@@ -143,17 +146,17 @@ class Trainer:
             return sums.mean(end.earned.total), end.faults
 
         both = jax.tree.map(lambda *x: jnp.stack(x), state.record.kept, _saved(state))
-        (scores, faults), scales = jax.lax.map(score, both), state.agent.learner.scales
+        scores, faults = jax.lax.map(score, both)
         causes = [False] * (len(CAUSES) - len(FAULTS) - 1) + [~jnp.isfinite(scores).all()]
         noted = record.watch(
             record.watch_task(state.record, self.chunks, faults), self.chunks, causes
         )
+        saved = jax.tree.map(lambda *x: jnp.concatenate(x), both, noted.snapshots)
         return Outcome(
             curve=noted.curve,
-            networks=jnp.concatenate([both.params, noted.snapshots.params]),
+            networks=saved.params,
             test_returns=scores,
-            obs_scaling=jnp.stack([scales.obs_shift, scales.obs_scale]),
-            reward_scale=scales.reward_scale,
+            scales=jnp.column_stack(saved.scales),
             updates=state.agent.learner.updates,
             diverged=noted.diverged_at >= 0,
             diverged_at=noted.diverged_at,
@@ -194,16 +197,33 @@ class Trainer:
                 agent,
             )
 
-        end = sync = jnp.minimum(first + layout.block, self._eval_round(state.evaluations))
-        if period := layout.sync_rounds:
-            sync = first + period - (first - schedule.warm_rounds) % period
-            end = jnp.minimum(end, sync)
-        agent = repeat(end - first, one_round, state.agent)
-        learning, rows = step.target.after_block(
-            agent.learner, agent.replay.rows, self._updates_before(end), end == sync
+        def next_multiple(period: int) -> jax.Array:
+            return first + period - (first - schedule.warm_rounds) % period
+
+        end = jnp.minimum(first + layout.block, self._eval_round(state.evaluations))
+        sync, adapt = (
+            next_multiple(x) if x else end for x in (layout.sync_rounds, self._adapt_rounds)
         )
-        agent = agent._replace(learner=learning, replay=agent.replay._replace(rows=rows))
+        end = jnp.minimum(end, jnp.minimum(sync, adapt))
+        agent = repeat(end - first, one_round, state.agent)
+        agent = self._between_blocks(step, agent, end, end == sync, end == adapt)
         return state._replace(round=end, agent=agent)
+
+    def _between_blocks(
+        self, step: Step, agent: Agent, round: jax.Array, synced: jax.Array, adapts: jax.Array
+    ) -> Agent:
+        """The target is synced first, and so keeps the scales that it learnt under."""
+        learning, seen = (
+            step.target.after_block(agent.learner, self._updates_before(round)),
+            agent.seen,
+        )
+        if self._adapt_rounds:
+            adapt = partial(learner.adapt, self.problem)
+            before = learning.target_scales.largest_reward
+            learning, seen = jax.lax.cond(adapts, adapt, lambda *same: same, learning, seen)
+            synced |= in_any_run(adapts & (before == 0))  # its values may just have got their unit
+        rows = step.target.renewed(learning, agent.replay.rows, synced)
+        return agent._replace(learner=learning, seen=seen, replay=agent.replay._replace(rows=rows))
 
     def _evaluate(self, state: State, hyper: Hyper) -> State:
         s, agent, index = self.static, state.agent, state.evaluations
@@ -216,7 +236,7 @@ class Trainer:
             played = episodes.play(
                 self.problem, weights, key, s.eval_episodes, hyper, MAX_VALIDATION_STEPS
             )
-        eps = actor.epsilon(state.round / self.schedule.rounds, hyper)
+        eps = exploration.epsilon(s, state.round / self.schedule.rounds, hyper).mean()
         seen = (
             played,
             eps,

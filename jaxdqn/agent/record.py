@@ -37,8 +37,9 @@ class Tally(NamedTuple):
             episodes=sums, faults=jax.tree.map(jnp.logical_or, self.faults, faults)
         )
 
-    def with_update(self, info: Info) -> "Tally":
-        return self._replace(updates=jax.tree.map(jnp.add, self.updates, (info.loss, info.q)))
+    def with_update(self, info: Info, scales: Scales) -> "Tally":
+        new = info.loss, info.q * scales.value_spread
+        return self._replace(updates=jax.tree.map(jnp.add, self.updates, new))
 
 
 class Saved(NamedTuple):
@@ -88,9 +89,7 @@ def note(
     record = watch_task(watch_task(record, index, tally.faults), index, played.faults)
     loss, q = (x.mean() / (learner.updates - record.updates) for x in tally.updates)
     episodes, *totals = (x.sum() for x in tally.episodes)
-    row = jnp.stack(
-        [score, loss, q / learner.scales.reward_scale, eps, *(x / episodes for x in totals)]
-    )
+    row = jnp.stack([score, loss, q, eps, *(x / episodes for x in totals)])
 
     # An optimiser's single numbers, such as a best loss so far, may rightly be infinite.
     moments = [x for x in jax.tree.leaves(learner.optimizer) if x.size > 1]

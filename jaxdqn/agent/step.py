@@ -10,6 +10,7 @@ from jaxdqn.agent.problem import Problem
 from jaxdqn.agent.record import Tally
 from jaxdqn.agent.replay.rows import RowFormat
 from jaxdqn.agent.replay.uniform import Arrival, Replay, Scheme
+from jaxdqn.agent.scales import Seen
 from jaxdqn.agent.target import Target
 from jaxdqn.fast.batching import settled
 from jaxdqn.fast.noise import as_key
@@ -25,6 +26,7 @@ class Agent(NamedTuple):
     window: experience.Experience  # transitions that wait for their n-step return
     replay: Replay
     learner: learner.Learner
+    seen: Seen  # for the scales
     tally: Tally
 
 
@@ -46,18 +48,19 @@ class Step(NamedTuple):
         problem, format, scheme, target, hyper = self
         now, progress = agent.actor.now, clock.progress
 
-        acting, action = actor.act(problem, agent.actor, weights, draws)
+        acting, action, cut = actor.act(problem, agent.actor, weights, draws)
         out = problem.step(as_key(draws.key), now.state, action, hyper)
         memory, shaped = problem.shape(agent.memory, now.state, action, out, progress, hyper)
         acting, last, episode = actor.follow(problem, acting, out, shaped, draws, progress, hyper)
 
         new = experience.of_step(now, action, out, shaped, last, hyper.gamma)
         new = new._replace(episode=episode if problem.admission else None)
-        window, ripe = experience.fold(agent.window, settled(new))
+        window, ripe = experience.fold(agent.window, settled(new), cut)
         arrival = Arrival(format.pack(ripe, target.stored(ripe)), ripe.last, ripe.episode)
         replay = scheme.add(agent.replay, arrival, clock.offered, hyper)
+        seen = agent.seen.with_step(problem.network.encoding, weights.scales, out.obs, shaped)
         tally = agent.tally.with_step(last, episode, problem.task.faults(now))
-        return Agent(acting, memory, window, replay, agent.learner, tally)
+        return Agent(acting, memory, window, replay, agent.learner, seen, tally)
 
     def learn(self, agent: Agent, bits: jax.Array, clock: Clock, warm: jax.Array) -> Agent:
         """One update, on the batch that the random words `bits` draw."""
@@ -73,5 +76,7 @@ class Step(NamedTuple):
         new = target.after_update(new, clock.updates + 1)
         replay = scheme.feedback(agent.replay, slots, info.error, ready, hyper)
 
-        new, tally = actor.select(ready, (new, agent.tally.with_update(info)), (old, agent.tally))
-        return agent._replace(replay=replay, learner=new, tally=tally)
+        seen = agent.seen.with_update(old.scales, info.q + info.error)
+        tally = agent.tally.with_update(info, old.scales)
+        new, seen, tally = actor.select(ready, (new, seen, tally), (old, agent.seen, agent.tally))
+        return agent._replace(replay=replay, learner=new, seen=seen, tally=tally)

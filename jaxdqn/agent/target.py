@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 
+from jaxdqn.agent.actor import select
 from jaxdqn.agent.experience import Experience
 from jaxdqn.agent.learner import Learner
 from jaxdqn.agent.network import Network, Weights
@@ -20,8 +20,9 @@ class Target(NamedTuple):
     hyper: Hyper
 
     def weights(self, learner: Learner) -> Weights:
-        params = learner.params if self.period == 1 else learner.target_params
-        return self.network.weights(params, learner.scales)
+        if self.period == 1:
+            return self.network.weights(learner.params, learner.scales)
+        return self.network.weights(learner.target_params, learner.target_scales)
 
     def of_next(self, learner: Learner, batch: Batch) -> jax.Array:
         return self.network.outputs(self.weights(learner), batch.next_obs)
@@ -33,13 +34,18 @@ class Target(NamedTuple):
             return learner._replace(target_params=old + self.hyper.polyak * (new - old))
         if self.period == 1:
             return learner
-        return learner._replace(target_params=jnp.where(updates % self.period == 0, new, old))
+        params, scales = select(
+            updates % self.period == 0, (new, learner.scales), (old, learner.target_scales)
+        )
+        return learner._replace(target_params=params, target_scales=scales)
 
     def stored(self, ripe: Experience) -> jax.Array | None:
         """What replay should hold for it, with each transition."""
         return None
 
-    def after_block(
-        self, learner: Learner, rows: Rows, updates: jax.Array, synced: jax.Array
-    ) -> tuple[Learner, Rows]:
-        return learner, rows
+    def after_block(self, learner: Learner, updates: jax.Array) -> Learner:
+        return learner
+
+    def renewed(self, learner: Learner, rows: Rows, synced: jax.Array) -> Rows:
+        """Replay, with what it holds for the target brought up to date."""
+        return rows

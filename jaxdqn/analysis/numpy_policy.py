@@ -19,26 +19,48 @@ def _leaves(tree: Any) -> list[Any]:
     return [x for part in tree for x in _leaves(part)] if isinstance(tree, tuple) else [tree]
 
 
+def _convolved(x: Any, kernel: Any, bias: Any, facts: dict[str, Any]) -> Any:
+    xp, (size, stride, rows, columns) = _library(x), facts["conv"]
+    x = xp.moveaxis(x.reshape(len(x), *facts["image"]), 4, 2)
+    x = xp.pad(x, [(0, 0)] * 3 + [(0, stride)] * 2)
+    patches = [
+        x[..., i::stride, j::stride][..., :rows, :columns] for i in range(size) for j in range(size)
+    ]
+    out = kernel @ xp.stack(patches, axis=1).reshape(len(x), kernel.shape[1], rows * columns)
+    return (out + bias[:, None]).reshape(len(x), len(kernel) * rows * columns)
+
+
 def mlp(arrays: dict[str, Any], facts: dict[str, Any]) -> Callable[[Any], Any]:
     """The built-in network: a function from raw observations [batch, features] to Q-values."""
     activation, outputs, depth = facts["activation"], facts["outputs"], facts["depth"]
     feature, first, size, declared = np.array(facts["ids"], int).reshape(-1, 4).T
+    quantities = np.delete(np.arange(math.prod(facts["obs_shape"])), feature[declared > 0])
+
+    def activate(x: Any) -> Any:
+        leak = 0.2 * x if activation == "leaky_relu" else 0
+        return _library(x).tanh(x) if activation == "tanh" else _library(x).maximum(x, leak)
 
     def forward(obs: Any) -> Any:
-        xp, quantities = _library(obs), np.delete(np.arange(obs.shape[1]), feature[declared > 0])
-        x = (obs[:, quantities] - arrays["obs_shift"]) * arrays["obs_scale"]
+        xp, numbers = _library(obs), obs[:, quantities] if len(feature) else obs
+        x = (numbers - arrays["obs_shift"]) * arrays["obs_scale"]
+        if facts.get("adaptive"):
+            x = xp.clip(x, -3, 3)
+        if facts.get("close_ups"):
+            z = (numbers - arrays["obs_mean"]) * arrays["obs_zoom"]
+            x = xp.hstack([x, xp.sign(z) * xp.log1p(xp.abs(z))])
+        if "conv" in facts:
+            x = activate(_convolved(x, arrays["conv_kernel"], arrays["conv_bias"], facts))
         for i in range(depth):
             x = x @ arrays[f"kernel_{i}"].T + arrays[f"bias_{i}"]
             if i == 0 and len(feature):
                 cells = (obs[:, feature].astype("int32") - first) % size + size.cumsum() - size
                 x = x + xp.asarray(arrays["table"])[cells].sum(axis=1)
             if facts["activate_output"] or i + 1 < depth:
-                leak = 0.2 * x if activation == "leaky_relu" else 0
-                x = xp.tanh(x) if activation == "tanh" else xp.maximum(x, leak)
+                x = activate(x)
         x = x.reshape(len(x), x.shape[1] // outputs, outputs).mean(axis=2)
         if facts["dueling"]:
             x = x[:, -1:] + x[:, :-1] - x[:, :-1].mean(axis=1, keepdims=True)
-        return x / arrays["reward_scale"]
+        return x * arrays["value_spread"] + arrays["value_mean"]
 
     return forward
 

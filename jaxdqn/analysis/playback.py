@@ -39,16 +39,13 @@ class Plane(NamedTuple):
 
 
 def _weights(problem: Problem, stored: Any) -> Weights:
-    shift, scale = stored.obs_scaling
-    return problem.network.weights(stored.params, Scales(shift, scale, stored.reward_scale))
+    return problem.network.weights(stored.params, Scales(**stored.scales))
 
 
 def forward_of(problem: Problem, stored: Stored) -> Callable[[Any], jax.Array]:
     """A stored network as a function from raw observations [batch, features] to Q-values."""
     weights = _weights(problem, stored)
-    return jax.jit(
-        lambda obs: q_values(problem.network.outputs(weights, obs)).T / stored.reward_scale
-    )
+    return jax.jit(lambda obs: q_values(problem.network.outputs(weights, obs)).T)
 
 
 class Player:
@@ -59,7 +56,7 @@ class Player:
         builder = results.builder(self.settings)
         self.problem = builder.problem(self.settings)
         self.task, self.params = self.problem.task, builder.task(self.settings).params
-        hyper = builder.plain_hyper(self.settings)
+        hyper = builder.hyper(self.settings)
 
         def record(stored: Stored, count: int) -> Any:
             weights, key = _weights(self.problem, stored), jax.random.key(0)

@@ -13,6 +13,7 @@ import numpy as np
 from jaxdqn.analysis import numpy_policy
 from jaxdqn.errors import InputError
 from jaxdqn.settings.combination import Settings
+from jaxdqn.settings.shapes import CHANNELS, Conv
 from jaxdqn.store import files
 
 EXPORT = """
@@ -34,27 +35,40 @@ class Stored(NamedTuple):
     """One network of one run."""
 
     params: np.ndarray  # flat
-    obs_scaling: np.ndarray  # [2, features]: shift and scale
-    reward_scale: float
+    scales: dict[str, np.ndarray]  # the fields of `agent.inputs.Scales`
     diverged: bool = False
+
+
+def named_scales(flat: np.ndarray, close_ups: bool) -> dict[str, np.ndarray]:
+    parts = np.split(flat[:-3], 4 if close_ups else 2) + [flat[:0]] * 2
+    scales = dict(zip(("obs_shift", "obs_scale", "obs_mean", "obs_zoom"), parts, strict=False))
+    names = "value_mean", "value_spread", "largest_reward"
+    return scales | {name: np.asarray(x) for name, x in zip(names, flat[-3:], strict=True)}
 
 
 class Policy(numpy_policy.GreedyPolicy):
     """`policy(observations)` gives greedy actions and `policy.q_values(observations)` values.
 
     Both take the env's raw observations, one or a batch, NumPy or JAX, also under `jax.jit`.
+    `policy.scales` are those that the network was saved with.
     """
 
     def __init__(
         self, s: Settings, task: dict[str, Any], stored: Stored, forward: Callable | None = None
     ) -> None:
-        facts: dict[str, Any] = {"outputs": 1, "ids": []} | {k: x for k, x in task.items() if k != "optimal_return"}
+        facts: dict[str, Any] = {"outputs": 1, "ids": []} | {
+            k: x for k, x in task.items() if k != "optimal_return"
+        }
         self._arrays: dict[str, Any] = {}
+        self.scales = stored.scales
         if forward is None:
             frame = math.prod(task["obs_shape"]) // s.history
             facts["ids"] = [[i + k * frame, *x] for k in range(s.history) for i, *x in facts["ids"]]
             facts |= {name: s[name] for name in ("activation", "activate_output", "dueling")}
             facts["depth"] = s.hidden.count("x") + 2
+            if s.network == "conv":
+                facts["image"] = [s.history, *task["obs_shape"][s.history > 1 :], 1][:4]
+                facts["conv"] = list(Conv.of(*facts["image"][1:3]))
             self._arrays = _named(s, facts, stored)
             forward = numpy_policy.mlp(self._arrays, facts)
         super().__init__(forward, facts)
@@ -74,10 +88,13 @@ class Policy(numpy_policy.GreedyPolicy):
 
 def _named(s: Settings, facts: dict[str, Any], stored: Stored) -> dict[str, np.ndarray]:
     """The scales, and the flat weights cut up as `agent/network.py` lays them out."""
-    arrays = dict(zip(("obs_shift", "obs_scale"), stored.obs_scaling, strict=True))
-    arrays["reward_scale"] = np.array(stored.reward_scale, np.float32)
-    shapes: dict[str, tuple[int, ...]] = {}
-    inputs, last = len(arrays["obs_shift"]), (facts["num_actions"] + s.dueling) * facts["outputs"]
+    arrays, shapes = stored.scales, dict[str, tuple[int, ...]]()
+    inputs = len(arrays["obs_shift"]) + len(arrays["obs_mean"])
+    last = (facts["num_actions"] + s.dueling) * facts["outputs"]
+    if "conv" in facts:
+        (size, _, rows, columns), (frames, _, _, channels) = facts["conv"], facts["image"]
+        shapes = {"conv_bias": (CHANNELS,), "conv_kernel": (CHANNELS, size**2 * frames * channels)}
+        inputs = CHANNELS * rows * columns
     for i, width in enumerate((*map(int, s.hidden.split("x")), last)):
         shapes |= {f"bias_{i}": (width,), f"kernel_{i}": (width, inputs)}
         if i == 0 and facts["ids"]:

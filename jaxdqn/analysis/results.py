@@ -11,13 +11,14 @@ import numpy as np
 
 from jaxdqn.analysis import measures, stats
 from jaxdqn.analysis.measures import Combination
-from jaxdqn.analysis.policy import Policy, Stored
+from jaxdqn.analysis.policy import Policy, Stored, named_scales
 from jaxdqn.errors import InputError
 from jaxdqn.settings.baseline import choose_baseline, pair_with_baselines, why_unpaired
 from jaxdqn.settings.combination import Settings, label_names
 from jaxdqn.settings.config import CODE_SETTINGS
 from jaxdqn.settings.measures import CAUSES, CURVE_COLUMNS, JUDGED, MEASURES
 from jaxdqn.settings.schedule import Schedule
+from jaxdqn.settings.shapes import BUILT_IN_NETWORKS
 from jaxdqn.settings.sources import read_baseline
 from jaxdqn.settings.values import is_reference
 from jaxdqn.store import parts
@@ -140,7 +141,7 @@ class Results:
         task = self.manifest.tasks[self._planned[int(run)][0]]
         if stored.diverged:
             warnings.warn(f"Run {run} diverged, so its policy may be meaningless.", stacklevel=2)
-        if settings.network == "mlp":
+        if settings.network in BUILT_IN_NETWORKS:
             return Policy(settings, task, stored)
         from jaxdqn.analysis.playback import forward_of
 
@@ -164,8 +165,15 @@ class Results:
         path, row = self._index[run]
         with parts.reading(path) as part:
             params = part[f"networks_{int(run)}"][names.index(network)]
-            scales = part["obs_scaling"][row], float(part["reward_scale"][row])
-            return Stored(params, *scales, bool(part["diverged"][row]))
+            if "obs_scaling" in part.files:  # format 1, whose scales were fixed
+                fixed = [0, 1 / part["reward_scale"][row], np.inf]
+                scales = np.concatenate(
+                    [*part["obs_scaling"][row], fixed], dtype=np.float32, casting="same_kind"
+                )
+            else:
+                scales = part[f"scales_{int(run)}"][names.index(network)]
+            close_ups = "close_ups" in self.manifest.tasks[self._planned[int(run)][0]]
+            return Stored(params, named_scales(scales, close_ups), bool(part["diverged"][row]))
 
     def builder(self, settings: Settings) -> "Builder":
         """What rebuilds the task and network of `settings`, which may mean running their code."""

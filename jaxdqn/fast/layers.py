@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxdqn.fast.batching import apart
+from jaxdqn.settings.shapes import Conv
 
 THIN = 4  # up to this many rows, a matrix product costs more to launch than to compute
 
@@ -78,6 +79,26 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "leaky_relu": partial(jax.nn.leaky_relu, negative_slope=0.2),
     "tanh": jnp.tanh,
 }
+
+
+def convolve(layer: Any, x: jax.Array, conv: Conv, activation: str) -> jax.Array:
+    """[frames, height, width, channels, batch] -> [features, batch], as patches times a matrix.
+
+    Inside a loop on CPU that is ten times faster than `lax.conv`. The far edges are padded.
+    """
+    size, stride, rows, columns = conv
+    spans = [(count - 1) * stride + 1 for count in (rows, columns)]
+    padding = [(0, span + size - 1 - side) for span, side in zip(spans, x.shape[1:3], strict=True)]
+    x = apart(jnp.pad(jnp.moveaxis(x, 3, 1), [(0, 0), (0, 0), *padding, (0, 0)]))
+    patches = jnp.stack(
+        [
+            x[:, :, i : i + spans[0] : stride, j : j + spans[1] : stride]
+            for i in range(size)
+            for j in range(size)
+        ]
+    ).reshape(layer["kernel"].shape[1], -1)
+    out = layer["kernel"] @ patches + layer["bias"][:, None]
+    return ACTIVATIONS[activation](out).reshape(-1, x.shape[-1])
 
 
 def mlp(

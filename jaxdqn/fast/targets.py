@@ -39,12 +39,12 @@ class FrozenTarget:
     def after_update(self, learner: "Learner", updates: jax.Array) -> "Learner":
         return learner
 
-    def after_block(
-        self, learner: "Learner", rows: "Rows", updates: jax.Array, synced: jax.Array
-    ) -> tuple["Learner", "Rows"]:
-        learner = self.plain.after_update(learner, updates)
+    def after_block(self, learner: "Learner", updates: jax.Array) -> "Learner":
+        return self.plain.after_update(learner, updates)
+
+    def renewed(self, learner: "Learner", rows: "Rows", synced: jax.Array) -> "Rows":
         if not (cached := self.format.cached):
-            return learner, rows
+            return rows
         weights, capacity = self.plain.weights(learner), len(rows.numbers)
         slices = ceil_div(capacity, SLICE)
         size = ceil_div(capacity, slices)
@@ -58,7 +58,7 @@ class FrozenTarget:
             columns = self._columns(weights, self.format.unpack(some))
             return write_rows(numbers, jnp.hstack([some.numbers[:, :-cached], columns]), start)
 
-        return learner, rows._replace(numbers=repeat(synced * slices, renew, rows.numbers))
+        return rows._replace(numbers=repeat(synced * slices, renew, rows.numbers))
 
     def _columns(self, weights: Any, rows: "Batch | Experience") -> jax.Array:
         """All outputs, or those of the best action if there is room for no more."""

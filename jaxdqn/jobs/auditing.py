@@ -176,7 +176,7 @@ def _solve(
 
     def term_of(settings: Settings) -> Term | str:
         """Or the reason why it has none."""
-        shaping, hyper = builder.problem(settings).shaping, builder.plain_hyper(settings)
+        shaping, hyper = builder.problem(settings).shaping, builder.hyper(settings)
         if not isinstance(shaping, Stateless):
             return "it has a memory, so its reward is no function of the state and the action"
 

@@ -85,7 +85,7 @@ class Sweep:
             for settings in {
                 id(r.settings): r.settings for g in self.groups for r in g.runs
             }.values():
-                self.builder.hyper(settings)  # random play may still refuse the user's code
+                self.builder.try_out(settings)
             out = self.folder = self.folder or folder.fresh()
             self.screen.say(f"Results folder: {out}")
             repeat = f"python -m jaxdqn.sweep --config {shlex.quote(str(out / folder.CONFIG))}"

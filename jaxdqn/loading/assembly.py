@@ -12,6 +12,7 @@ from jaxdqn.agent.learner import blank_sample
 from jaxdqn.agent.problem import Problem
 from jaxdqn.agent.task import Task, action_of, for_training
 from jaxdqn.agent.types import Transition
+from jaxdqn.errors import InputError
 from jaxdqn.fast.tracing import reads
 from jaxdqn.loading import modules, user_code
 from jaxdqn.loading.fingerprints import Fingerprints
@@ -19,15 +20,17 @@ from jaxdqn.loading.functions import Bound
 from jaxdqn.loading.seams import Seams
 from jaxdqn.settings.combination import Settings
 from jaxdqn.settings.config import Hyper
+from jaxdqn.settings.shapes import BUILT_IN_NETWORKS
 from jaxdqn.settings.values import is_reference
 
 
 def assemble(
-    s: Settings, raw: Task, traced: list[str], objects: dict[str, Any]
+    s: Settings, raw: Task, traced: list[str], objects: dict[str, Any], adapts: bool
 ) -> tuple[Problem, Fingerprints]:
     """The problem, and the fingerprints of the user's code in it. Nothing is compiled.
 
-    `traced` names the env parameters that arrive as arrays.
+    `traced` names the env parameters that arrive as arrays. `adapts` is false for runs that were
+    stored with fixed scales.
     """
     task, notes = for_training(raw, s.history), Fingerprints(s, raw, traced)
     seams = Seams(s, objects, notes, first_transition(task))
@@ -48,8 +51,13 @@ def assemble(
 
     rule, shape = seams.rule(task.num_actions)
     module, rows = None, network.rows(s.static, shape)
-    encoding = Encoding.of(task.obs_shape, task.ids or (), s.history)
-    if s.network != "mlp":
+    encoding = Encoding.of(task, s.history, s.scale_obs, adapts, zooms=s.network == "mlp")
+    if s.network == "conv" and (encoding.image is None or min(encoding.image[1:3]) < 2):
+        raise InputError(
+            f"--network conv needs a picture, [height, width] or [height, width, channels], and "
+            f"--env {s.env} has observations of shape {task.obs_shape}."
+        )
+    if s.network not in BUILT_IN_NETWORKS:
         given = user_code.load(s.network, objects)
         module = own = modules.checked(s.network, given, encoding.module_shape, rows)
 

@@ -14,16 +14,17 @@ from jaxdqn.agent.task import Id, Task, with_deadline
 from jaxdqn.errors import InputError, unknown
 from jaxdqn.loading import conformance, parameters, plain, seams, survey, tasks
 from jaxdqn.loading.assembly import assemble
-from jaxdqn.loading.probe import Probe, probe
 from jaxdqn.loading.user_code import blame
 from jaxdqn.settings.combination import Settings
 from jaxdqn.settings.config import CODE_SETTINGS, RUN_SETTINGS, SHAPINGS, TRACED, Config, Hyper
 from jaxdqn.settings.measures import MAX_VALIDATION_STEPS
+from jaxdqn.settings.shapes import BUILT_IN_NETWORKS
 from jaxdqn.settings.study import Study, resolve
 from jaxdqn.settings.values import is_reference
 
 # Settings that change no program: they are traced, or read only once training is over.
 UNCOMPILED = (*TRACED, "solved_at")
+PICTURE_SIZE = 200  # numbers, from which an observation with two or three axes is a picture
 
 
 class Builder:
@@ -69,6 +70,12 @@ class Builder:
             limit = "terminates" if ends else "truncates"
         return {"action_bins": s.action_bins, "time_limit": limit}
 
+    def shows_pictures(self, s: Settings) -> bool:
+        s = Settings(s | {"action_bins": self.source(s.env).bins(s.action_bins)})
+        task = self._loaded(s)
+        obs = self._once(("obs", self._variant(s)), lambda: plain.first_obs(s.env, task))
+        return getattr(obs, "ndim", 0) in (2, 3) and obs.size >= PICTURE_SIZE
+
     def keeps_threshold(self, s: Settings) -> bool:
         return self._loaded(s).max_steps <= MAX_VALIDATION_STEPS
 
@@ -79,7 +86,7 @@ class Builder:
             task = replace(self._loaded(s), ids=self._ids(s))
             return with_deadline(task) if s.time_limit == "terminates" else task
 
-        key = (*self._variant(s), s.time_limit, s.scale_obs, s.network == "mlp")
+        key = (*self._variant(s), s.time_limit, s.scale_obs, s.network in BUILT_IN_NETWORKS)
         return self._once(("task", key), complete)
 
     def _variant(self, s: Settings) -> tuple:
@@ -117,7 +124,7 @@ class Builder:
         """With `--scale-obs false` a network of the user's gets observations as they are."""
         if s.identity in self.stored:
             return tuple(Id(*x) for x in self.stored[s.identity].get("ids", ()))
-        task, own = self._loaded(s), s.network != "mlp"
+        task, own = self._loaded(s), s.network not in BUILT_IN_NETWORKS
         if task.ids is not None or not s.scale_obs:
             return () if own and not s.scale_obs else task.ids or ()
         obs = plain.first_obs(s.env, task)
@@ -137,6 +144,8 @@ class Builder:
         }
         extra = {
             "ids": [list(i) for i in task.ids or ()],
+            "adaptive": bool(problem.network.encoding.adaptive),
+            "close_ups": bool(problem.network.encoding.close_ups),
             "masked": bool(task.legal),
             "actions": task.actions and task.actions.values.tolist(),
             "action_keys": task.actions and list(task.actions.names),
@@ -160,48 +169,42 @@ class Builder:
             )
         return self._once(("problem", self.program_key(s)), lambda: self._problem(s))
 
-    def plain_hyper(self, s: Settings) -> Hyper:
-        """The traced settings, without the scales that come from the task."""
-        problem = self.problem(s)
+    def hyper(self, s: Settings) -> Hyper:
+        """The traced settings. They are NumPy's, so that nothing is sent to a device."""
         numbers = {name: s[name] if s[name] not in (None, "auto") else 1 for name in TRACED}
-        signals, quantities = list(problem.task.signals), len(problem.network.encoding.quantities)
-        fields: dict[str, Any] = dict(
-            shaping=np.int32(SHAPINGS.index(s.shaping) if s.shaping in SHAPINGS else 0),
-            signal=np.int32(signals.index(s.signal) if s.signal in signals else 0),
-            obs_shift=np.zeros(quantities, np.float32),
-            obs_scale=np.ones(quantities, np.float32),
-            env={name: np.float32(s.env_params[name]) for name in self._traced_params(s)},
-            param={name: np.float32(value) for name, value in s.params.items()},
-            **{name: np.float32(value) for name, value in numbers.items()},
-        )
+        signals = list(self.task(s).signals)
+        fields: dict[str, Any] = {name: np.float32(value) for name, value in numbers.items()}
+        fields["shaping"] = np.int32(SHAPINGS.index(s.shaping) if s.shaping in SHAPINGS else 0)
+        fields["signal"] = np.int32(signals.index(s.signal) if s.signal in signals else 0)
+        fields["env"] = {name: np.float32(s.env_params[name]) for name in self._traced_params(s)}
+        fields["param"] = {name: np.float32(value) for name, value in s.params.items()}
         return Hyper(**fields)
 
-    def hyper(self, s: Settings) -> Hyper:
-        """The traced settings. Plays the task at random if it is foreign or lacks a scale."""
-        hyper, declared = self.plain_hyper(s), self.task(s).obs_range
-        if s.env not in tasks.BUILT_IN or s.env_params or any(map(is_reference, s.values())):
+    def try_out(self, s: Settings) -> None:
+        """Play the user's task and shaping at random, and refuse what is not finite."""
+        foreign = s.env not in tasks.BUILT_IN or s.env_params
+        if foreign:
             self._seen(s)
-            self._probe(s)
-        if s.reward_scale == "auto":
-            # Between one reward and a whole return, so that both are within a network's reach.
-            found = self._probe(s)
-            size = np.sqrt(found.largest_reward) * np.sqrt(
-                max(found.largest_reward, found.largest_return)
-            )
-            hyper = _with(hyper, reward_scale=np.float32(1 / size if size > 0 else 1))
-        if not s.scale_obs:
-            return hyper
-        read = self.problem(s).network.encoding.quantities
-        if declared is not None:
-            low, high = np.tile(np.asarray(declared, np.float32).reshape(2, -1), s.history)[:, read]
-            return _with(hyper, obs_shift=(low + high) / 2, obs_scale=2 / (high - low))
-        mean, reach = (np.asarray(x)[read] for x in self._probe(s)[:2])
-        reach = np.where(reach > 0, reach, np.maximum(np.abs(mean), 1))
-        return _with(hyper, obs_shift=mean, obs_scale=1 / reach)
+        if s.shaping == "none" or not (
+            foreign or is_reference(s.shaping) or is_reference(s.signal)
+        ):
+            return
+        # Whatever the network and the schedule, the same task and shaping play the same way.
+        fixed = [item for item in self._static(s).items() if item[0].startswith(("env", "param."))]
+        own = [s[name] if is_reference(s[name]) else None for name in ("shaping", "signal")]
+        key = (*fixed, *self._variant(s)[:3], s.time_limit, *own)
+        play = self._once(
+            ("player", key), lambda: jax.jit(partial(survey.shaping_is_finite, self.problem(s)))
+        )
+        values = (s.shaping, s.signal, *s.env_params.items(), *s.params.items())
+        if not self._once(("finite", key, values), lambda: bool(play(self.hyper(s)))):
+            what = f"--shaping {s.shaping} {s.signal or ''}".strip()
+            raise InputError(f"The term of {what} is NaN or infinite under random play.")
 
     def _static(self, s: Settings) -> dict[str, Any]:
         traced = self._traced_params(s)
         static = {name: s[name] for name in RUN_SETTINGS if name not in UNCOMPILED}
+        static["pop_art"] = s.reward_scale == "auto"
         static |= {f"param.{name}": None for name in s.params}
         static |= {name: None for name in ("shaping", "signal") if not is_reference(s[name])}
         return static | {f"env.{k}": None if k in traced else x for k, x in s.env_params.items()}
@@ -213,43 +216,12 @@ class Builder:
         return [name for name in s.env_params if kinds.get(name) is float]
 
     def _problem(self, s: Settings) -> Problem:
-        problem, fingerprints = assemble(s, self.task(s), self._traced_params(s), self.objects)
+        adapts = self.stored.get(s.identity, {"adaptive": True}).get("adaptive", False)
+        problem, fingerprints = assemble(
+            s, self.task(s), self._traced_params(s), self.objects, adapts
+        )
         self.fingerprints |= fingerprints
         return problem
-
-    def _probe(self, s: Settings) -> Probe:
-        problem = self.problem(s)
-        # Whatever the network and the schedule, the same task and shaping play the same way.
-        fixed = [item for item in self._static(s).items() if item[0].startswith("env")]
-        own = [s[name] if is_reference(s[name]) else None for name in ("shaping", "signal")]
-        key = (
-            frozenset(fixed),
-            s.observation,
-            s.history,
-            s.action_bins,
-            s.time_limit,
-            *own,
-            *sorted(s.params),
-        )
-        play = self._once(("player", key), lambda: jax.jit(partial(probe, problem)))
-        hyper = _with(self.plain_hyper(s), coef=np.float32(1))
-        found = self._once(
-            ("probe", key, s.shaping, s.signal, *s.env_params.items(), *s.params.items()),
-            lambda: jax.device_get(play(hyper)),
-        )
-        for what, value in (
-            (f"An observation of --env {s.env}", found.obs_mean + found.obs_reach),
-            (f"A reward of --env {s.env}", found.largest_reward),
-            (f"The term of --shaping {s.shaping} {s.signal or ''}".strip(), found.largest_shaped),
-        ):
-            if not np.isfinite(value).all():
-                raise InputError(f"{what} is NaN or infinite under random play.")
-        return found
-
-
-def _with(hyper: Hyper, **values: Any) -> Hyper:
-    """On the host the values are NumPy's, so that nothing is compiled or sent to a device."""
-    return hyper._replace(**values)
 
 
 def prepare(config: Config) -> tuple[Study, Builder]:
@@ -262,5 +234,5 @@ def prepare(config: Config) -> tuple[Study, Builder]:
                 if name in builder.keywords(settings):
                     raise InputError(f"{name} is no parameter of the env; set it with --param.")
         builder.problem(settings)
-    seams.refuse_unread(study, builder.problem, builder.plain_hyper)
+    seams.refuse_unread(study, builder.problem, builder.hyper)
     return study, builder

@@ -48,6 +48,8 @@ def action_space(name: str, env: Any, params: Any) -> Any:
 def _require_own_step(name: str, env: Any) -> None:
     """`step` restarts a finished episode, which loses the final state that shaping needs."""
     step, step_env, bases = _owner(env, "step"), _owner(env, "step_env"), type(env).__mro__
+    if step is not None and step.__module__.startswith("gymnax.environments."):
+        return
     wraps = step is not None and step_env is None and "step_env" not in vars(env)
     on_gymnax = any(base.__module__ == GYMNAX_BASE for base in bases)
     if wraps or (step and step_env and bases.index(step) < bases.index(step_env) + on_gymnax):

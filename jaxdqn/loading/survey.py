@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdqn.agent.actor import random_action, select
+from jaxdqn.agent.problem import Problem
 from jaxdqn.agent.task import Id, Start, Step, Task, for_training, with_values
 from jaxdqn.errors import InputError
+from jaxdqn.settings.config import Hyper
 
 EPISODES = 64
 MAX_STEPS = 1000
@@ -86,6 +88,17 @@ def surveyor(raw: Task) -> Callable[[dict[str, Any]], Seen]:
         return random_play(task, with_values(task.params, values), steps, watch)
 
     return partial(lambda f, values: jax.device_get(f(values)), jax.jit(play))
+
+
+def shaping_is_finite(problem: Problem, hyper: Hyper) -> jax.Array:
+    params, hyper = problem.params(hyper), hyper._replace(coef=jnp.float32(1))
+
+    def watch(now: Start, action: jax.Array, out: Step, running: jax.Array) -> jax.Array:
+        memory = problem.shaping.init(params, hyper)
+        _, shaped = problem.shape(memory, now.state, action, out, jnp.float32(0.5), hyper)
+        return (jnp.isfinite(shaped) | ~running).all()
+
+    return random_play(problem.task, params, min(problem.task.max_steps, MAX_STEPS), watch).all()
 
 
 def require_sound(name: str, task: Task, seen: Seen) -> None:

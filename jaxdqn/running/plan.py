@@ -48,7 +48,7 @@ class Group:
 
     @property
     def results_bytes(self) -> int:
-        record, networks = self.state.record, 2 * nbytes(self.state.agent.learner.params)
+        record, networks = self.state.record, 2 * nbytes(self.state.record.kept)
         return len(self.runs) * (nbytes((record.curve, record.snapshots)) + networks + 1000)
 
     @property
@@ -101,7 +101,7 @@ def make_plan(runs: Iterable[Run], builder: Builder, machine: Machine) -> list[G
 
 def _size(runs: list[Run], builder: Builder, machine: Machine) -> Group:
     settings = runs[0].settings
-    trainer = Trainer(builder.problem(settings), builder.plain_hyper(settings))
+    trainer = Trainer(builder.problem(settings), builder.hyper(settings))
     state = jax.eval_shape(lambda: trainer.init(jax.random.key(0), trainer.hyper))
     # On a GPU the compiler may need a second copy of replay, to enter or leave the loop.
     spare = nbytes(state.agent.replay) if machine.batched else 0

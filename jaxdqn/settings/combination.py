@@ -26,7 +26,8 @@ class Settings(dict[str, Any]):
 
     @property
     def static(self) -> Static:
-        return Static(**{field.name: self[field.name] for field in fields(Static)})
+        values = self | {"pop_art": self.reward_scale == "auto"}
+        return Static(**{field.name: values[field.name] for field in fields(Static)})
 
     @property
     def task_label(self) -> str:

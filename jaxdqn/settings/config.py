@@ -6,6 +6,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from jaxdqn.settings import values as v
+from jaxdqn.settings.shapes import BUILT_IN_NETWORKS
 
 if TYPE_CHECKING:
     from jax import Array
@@ -48,7 +49,9 @@ _GATED = (
     "--replay best, or your own",
 )
 _PRIORITIZED = ("replay", lambda replay: replay == "prioritized", "--replay prioritized")
-_BUILT_IN = ("network", lambda network: network == "mlp", "the built-in --network mlp")
+_BUILT_IN = ("network", lambda network: network in BUILT_IN_NETWORKS, "a built-in --network")
+_PLAIN = ("explore", lambda explore: explore == "plain", "--explore plain")
+_SEVERAL = ("n_step", lambda n_step: n_step > 1, "an --n-step above 1")
 _SYNCED = ("polyak", lambda polyak: polyak == 0, "--polyak 0")
 
 
@@ -75,6 +78,8 @@ class Config:
         "what the others are compared with, as SETTING=VALUE (default: no shaping, "
         "or else the first combination)")
 
+    tuned: bool | None = _setting("study", v.switch, True,
+        "use a task's tuned defaults, if it has any")
     param: Mapping[str, Any] | None = _setting("study", None, None,
         "keyword-only numbers of your functions and of the built-in ones, as speed=0,10")
 
@@ -94,9 +99,9 @@ class Config:
     solved_at: Axis[float] = _setting("task", v.number(), None,
         "the return that counts as solved (default: the env's, at its usual physics)")
     scale_obs: Axis[bool] = _setting("task", v.switch, True,
-        "scale observations to about ±1")
+        "scale observations by their range: the declared one, or that met so far")
     reward_scale: Axis[float] = _setting("task", v.scale, "auto",
-        "multiplies rewards for learning only; auto measures the task")
+        "multiplies rewards for learning only; auto follows the values during training")
 
     shaping: Axis[Function] = _setting("shaping", v.code(*SHAPINGS), "none",
         "none; bonus: r + c f(s'); potential: r + c (γ f(s') - f(s)); or file.py:name")
@@ -138,6 +143,8 @@ class Config:
         "transitions in one update")
     n_step: Axis[int] = _setting("learning", v.whole(1, 256), 3,
         "rewards summed before bootstrapping")
+    cut_returns: Axis[bool] = _setting("learning", v.switch, True,
+        "an n-step return stops before an action that was not greedy", needs=_SEVERAL, before=False)
     double: Axis[bool] = _setting("learning", v.switch, True,
         "Double DQN")
     target_period: Axis[int] = _setting("learning", v.whole(1, 10**9), 100,
@@ -149,21 +156,24 @@ class Config:
     grad_clip: Axis[float] = _setting("learning", v.number(0), 0.0,
         "if above 0, the limit on each gradient element")
 
+    explore: Axis[str] = _setting("exploration", v.choice("ladder", "plain"), "ladder",
+        "ladder: each environment has its own final ε and hold; plain: all share --eps-end and "
+        "--hold, and giving either means plain", before="plain")
     eps_start: Axis[float] = _setting("exploration", _FRACTION, 1.0,
         "ε at the start")
     eps_end: Axis[float] = _setting("exploration", _FRACTION, 0.01,
-        "ε after its linear decay")
-    eps_fraction: Axis[float] = _setting("exploration", _FRACTION, 0.4,
-        "the share of the run over which ε decays")
+        "ε after its linear decay", needs=_PLAIN)
+    eps_fraction: Axis[float] = _setting("exploration", _FRACTION, 0.2,
+        "the share of the run over which ε decays; 0.4 with --explore plain")
     hold: Axis[int] = _setting("exploration", v.whole(1, 10**6), 8,
-        "a random action is held for 1 to this many steps")
+        "a random action is held for 1 to this many steps", needs=_PLAIN)
 
-    network: Any = _setting("network", v.code("mlp"), "mlp",
-        "mlp, or a Flax module as file.py:name")
+    network: Any = _setting("network", v.code(*BUILT_IN_NETWORKS), "mlp",
+        "mlp, conv (for pictures), or a Flax module as file.py:name")
     hidden: Axis[str] = _setting("network", v.widths, "64x64",
         "layer widths", needs=_BUILT_IN)
-    dueling: Axis[bool] = _setting("network", v.switch, False,
-        "separate heads for value and advantage")
+    dueling: Axis[bool] = _setting("network", v.switch, True,
+        "separate heads for value and advantage; off by default for your own network")
     activation: Axis[str] = _setting("network", v.choice("relu", "leaky_relu", "tanh"), "relu",
         "relu, leaky_relu (slope 0.2) or tanh", needs=_BUILT_IN)
     activate_output: Axis[bool] = _setting("network", v.switch, False,
@@ -244,8 +254,6 @@ class Hyper(NamedTuple):
     reward_scale: Array
     shaping: Array  # an index into SHAPINGS
     signal: Array  # an index into the task's signals
-    obs_shift: Array  # [features]
-    obs_scale: Array  # [features]
     env: dict[str, Array]  # the real-valued env parameters that the study names
     param: dict[str, Array]  # the keyword-only numbers that it names
 
@@ -276,6 +284,10 @@ class Static:
     init: str
     replay: str
     replay_evals: bool
+    network: str
+    explore: str
+    cut_returns: bool
+    pop_art: bool  # --reward-scale auto
 
     @property
     def gated(self) -> bool:

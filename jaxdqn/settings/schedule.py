@@ -54,6 +54,10 @@ class Schedule:
     def eval_steps(self) -> list[int]:
         return [self.env_steps(rounds) for rounds in self.eval_rounds]
 
+    def adapt_rounds(self, target_period: int | None) -> int:
+        """The rounds between adaptations of the scales: those between syncs, within reason."""
+        return min(max((target_period or 0) // self.round_updates, 50), 250)
+
     def env_steps(self, rounds: int) -> int:
         """Transitions collected in the first `rounds` rounds."""
         return min(rounds * self.round_steps, self.vector_steps) * self.num_envs

@@ -24,6 +24,7 @@ from jaxdqn.settings.config import (
     Config,
 )
 from jaxdqn.settings.schedule import Schedule, ceil_div
+from jaxdqn.settings.shapes import BUILT_IN_NETWORKS
 from jaxdqn.settings.sources import Axes, Source, merge, names, read_sources
 from jaxdqn.settings.values import Spaced
 
@@ -36,6 +37,8 @@ class Inspector(Protocol):
     def declared(self, env: str) -> dict[str, Any]:
         """The task's own defaults: `signal`, `solved_at` and each `env.NAME`."""
 
+    def shows_pictures(self, settings: Settings) -> bool: ...
+
     def keeps_threshold(self, settings: Settings) -> bool:
         """Whether validation episodes can reach the task's own threshold."""
 
@@ -46,6 +49,8 @@ class Inspector(Protocol):
         """The keyword-only numbers that the combination's functions take."""
 
 
+LADDER_ENVS = 4  # fewer explore plainly by default
+PLAIN_FRACTION = 0.4
 BUFFER_STEPS = 250  # the default buffer holds at least this many steps of every environment
 
 
@@ -82,6 +87,7 @@ class Study:
             return result
 
         top = {"seeds": len(self.seeds), "first_seed": self.seeds.start}
+        top |= {} if self.options["tuned"] else {"tuned": False}
         top |= table(self.source.axes | pinned)
         baseline = self.source.options.get("baseline", {})
         extra = {
@@ -109,7 +115,7 @@ def resolve(config: Config, inspector: Inspector | None = None) -> Study:
     unique = {}
     for grid in grids:
         for point in itertools.product(*grid.values()):
-            settings = _complete(dict(zip(grid, point, strict=True)), inspector)
+            settings = _complete(dict(zip(grid, point, strict=True)), inspector, options["tuned"])
             unique[settings.identity] = settings
     combinations = list(unique.values())
     _refuse_ignored(sources, combinations)
@@ -144,12 +150,33 @@ def _tuned() -> dict[str, dict[str, Any]]:
     return tomllib.loads((Path(__file__).parent / "tuned.toml").read_text(encoding="utf-8"))
 
 
-def _complete(given: dict[str, Any], inspector: Inspector | None) -> Settings:
-    """Fill one point of the grid with defaults, check it, and blank what has no effect on it."""
+def _defaults(given: dict[str, Any], inspector: Inspector | None, tuned: bool) -> dict[str, Any]:
+    """The general ones, then those for the kind of task, then the task's own."""
     defaults = {name: spec.default for name, spec in RUN_SETTINGS.items()}
-    defaults |= _tuned().get(given.get("env", defaults["env"]), {})
+    s = Settings(defaults | given)
+    if inspector and inspector.shows_pictures(s):
+        defaults |= _tuned()["pictures"] | ({"hidden": "128"} if s.network == "conv" else {})
+    elif tuned:
+        defaults |= _tuned()["tasks"].get(s.env, {})
+    defaults["solved_at"] = _tuned()["thresholds"].get(s.env)
     if "coef" in given:
         defaults["shaping"] = "potential"
+    if s.network not in BUILT_IN_NETWORKS:  # it may have a fixed number of outputs
+        defaults["dueling"] = False
+    if given.keys() & {"hold", "eps_end"} or s.num_envs < LADDER_ENVS:
+        defaults["explore"] = "plain"
+    if (defaults | given)["explore"] == "plain":
+        defaults["eps_fraction"] = PLAIN_FRACTION
+    return defaults
+
+
+def _complete(given: dict[str, Any], inspector: Inspector | None, tuned: bool) -> Settings:
+    """Fill one point of the grid with defaults, check it, and blank what has no effect on it."""
+    own = inspector.declared(given.get("env", SPECS["env"].default)) if inspector else {}
+    for name, value in given.items():
+        if isinstance(value, Spaced):
+            given[name] = float(round(value) if type(own.get(name)) is int else value)
+    defaults = _defaults(given, inspector, tuned)
     s = Settings(defaults | given)
 
     if "steps" not in given and s.num_envs > defaults["num_envs"]:
@@ -161,13 +188,10 @@ def _complete(given: dict[str, Any], inspector: Inspector | None) -> Settings:
         s["evals"] = min(s.evals, Schedule.of(s).rounds)
     _check(s)
 
-    own = inspector.declared(s.env) if inspector else {}
     for name in ("signal", "solved_at"):
         if s[name] is None:
             s[name] = own.get(name)
-    for name, value in given.items():
-        if isinstance(value, Spaced):
-            s[name] = float(round(value) if type(own.get(name)) is int else value)
+    for name in given:
         if name.startswith("env.") and "solved_at" not in given:  # noqa: SIM102
             if not math.isclose(s[name], own.get(name, s[name]), rel_tol=1e-7):  # as float32
                 s["solved_at"] = None  # the threshold belongs to the usual physics

@@ -24,6 +24,12 @@ CHANGES = [
     Change(
         2, lambda _, task: "ids" in task, "an id in its observation was then read as a quantity."
     ),
+    Change(
+        2, lambda s, _: s.reward_scale == "auto", "its rewards were then scaled by random play."
+    ),
+    Change(
+        2, lambda _, task: "adaptive" in task, "its observations were then scaled by random play."
+    ),
     Change(2, lambda _, task: "masked" in task, "its legal actions were then ignored."),
     Change(2, lambda _, task: "actions" in task, "its action space was then taken to start at 0."),
     Change(2, lambda _, task: "unlimited" in task, "its episodes were then cut after one step."),

@@ -13,6 +13,7 @@ from jaxdqn.store import files
 
 MAX_BYTES = 16 * 2**20  # of finished runs that wait in memory
 MAX_WAIT = 60.0  # seconds
+OWN = ("networks", "scales")  # stored run by run
 TIMING = ("compile_s", "train_s", "updates", "env_steps")
 
 
@@ -80,9 +81,9 @@ class PartWriter:
         if not self.waiting:
             return []
         runs, outcomes = zip(*self.waiting, strict=True)
-        arrays = {k: np.stack([o[k] for o in outcomes]) for k in outcomes[0] if k != "networks"}
+        arrays = {k: np.stack([o[k] for o in outcomes]) for k in outcomes[0] if k not in OWN}
         # A member for each run, so that one policy loads without the others.
-        arrays |= {f"networks_{run}": outcome["networks"] for run, outcome in self.waiting}
+        arrays |= {f"{k}_{run}": outcome[k] for run, outcome in self.waiting for k in OWN}
         now, updates = time.perf_counter(), arrays["updates"].sum(dtype=np.int64)
         spent = [self.compile_s, now - self.written, updates, self.env_steps * len(runs)]
         arrays |= {"run": np.array(runs), "timing": np.array(spent, float)}
