@@ -1,4 +1,4 @@
-"""Build a results folder's report again, with figures for a paper or pictures of single runs.
+"""Write a results folder's tables and report again, with figures for a paper or pictures of runs.
 
 python -m jaxdqn.report runs/coef
 python -m jaxdqn.report runs/coef --figures pdf
@@ -35,6 +35,7 @@ def main(argv: Sequence[str]) -> None:
     from jaxdqn.views.console import Screen
 
     results, screen = Results(arguments.folder, arguments.trust), Screen()
+    own = results.manifest
     if arguments.baseline:
         manifest, asked = results.manifest, read_baseline(arguments.baseline)
         baseline = choose_baseline(manifest.combinations, manifest.axes, asked)
@@ -42,6 +43,8 @@ def main(argv: Sequence[str]) -> None:
     for run in arguments.run:
         results.builder(results.settings(run))  # refuse before anything is written
     screen.say(results.status)
+    if results.finished and results.manifest is own:  # the tables keep the sweep's baseline
+        results.write_tables()
     page.write(results)
     screen.closing(results)
     if format := arguments.figures:

@@ -21,7 +21,7 @@ from jaxdqn.settings.schedule import Schedule
 from jaxdqn.settings.shapes import BUILT_IN_NETWORKS
 from jaxdqn.settings.sources import read_baseline
 from jaxdqn.settings.values import is_reference
-from jaxdqn.store import parts
+from jaxdqn.store import files, parts
 from jaxdqn.store.files import Table, as_table
 from jaxdqn.store.manifest import Manifest, changed_code
 
@@ -72,6 +72,12 @@ class Results:
         if self.finished:
             return f"{self.folder} holds all {len(self._planned):,} runs."
         return f"{self.folder} is unfinished: {len(self._index):,} of {len(self._planned):,} runs."
+
+    def write_tables(self) -> None:
+        """Write runs.csv, summary.csv and comparisons.csv into the folder."""
+        files.write_csv(self.folder / "runs.csv", self.runs())
+        files.write_csv(self.folder / "summary.csv", self.summary())
+        files.write_csv(self.folder / "comparisons.csv", self.compare())
 
     def runs(self) -> Table:
         """A row for each finished run, as in runs.csv."""

@@ -155,9 +155,7 @@ class Sweep:
                 self.screen.say(f"This share is done. {results.status} The last one completes it.")
                 return results
             folder.tidy(out)
-            files.write_csv(out / "runs.csv", results.runs())
-            files.write_csv(out / "summary.csv", results.summary())
-            files.write_csv(out / "comparisons.csv", results.compare())
+            results.write_tables()
             left = self._report(results) if self.study.options["report"] else []
         self.screen.closing(results, left, self.study.options["report"])
         return results
