@@ -18,8 +18,12 @@ ROOT = Path(__file__).parents[1]
 OUT = ROOT / "benchmarks" / "out"
 Row = dict[str, Any]
 
+# DQN as the peers have it: one head, one ε, and scales that do not adapt.
+PLAIN = {"tuned": False, "double": False, "dueling": False, "reward_scale": 0.1}
+PLAIN |= {"explore": "plain", "eps_end": 0.002, "eps_fraction": 0.4}
+
 # One environment, one update a step, plain one-step DQN.
-ARTICLE = {
+ARTICLE = PLAIN | {
     "env": "mountain_car",
     "num_envs": 1,
     "hidden": "32x32",
@@ -28,7 +32,6 @@ ARTICLE = {
     "target_period": 1000,
     "warmup": 128,
     "n_step": 1,
-    "double": False,
     "hold": 1,
     "lr": 3e-4,
     "eval_episodes": 1,

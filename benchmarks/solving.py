@@ -11,14 +11,16 @@ import numpy as np
 
 import jaxdqn
 from benchmarks import peers
-from benchmarks.common import Row, sweep, timing
+from benchmarks.common import PLAIN, Row, sweep, timing
 from benchmarks.throughput import CPU_FLAGS
 from jaxdqn.running.machine import cores
 
 SOLVED_AT = -110.0
 EVALS, EPISODES = 20, 16
-OURS = {"env": "mountain_car", "steps": 40_000, "lr": 0.02, "n_step": 6, "target_period": 50}
-OURS |= {"eps_fraction": 0.3, "evals": EVALS, "eval_episodes": EPISODES}
+OURS = PLAIN | {"env": "mountain_car", "steps": 40_000, "num_envs": 16, "hidden": "32x32"}
+OURS |= {"lr": 0.02, "batch_size": 128, "n_step": 6, "cut_returns": False, "target_period": 50}
+OURS |= {"hold": 30, "eps_fraction": 0.3}
+OURS |= {"evals": EVALS, "eval_episodes": EPISODES, "test_episodes": 512}
 REJAX = {
     "env": "MountainCar-v0",
     "num_envs": 16,

@@ -56,7 +56,9 @@ OWN = ROOT / "benchmarks" / "copies.py"
 SWITCHES: dict[str, dict[str, Any]] = {
     "none": {},
     "potential shaping": {"shaping": "potential"},
-    "3-step returns": {"n_step": 3},
+    "3-step returns": {"n_step": 3, "cut_returns": False},
+    "3-step returns, cut": {"n_step": 3, "cut_returns": True},
+    "adaptive reward scale": {"reward_scale": "auto"},
     "double": {"double": True},
     "dueling": {"dueling": True},
     "Polyak targets": {"polyak": 0.005, "target_period": None},
@@ -74,6 +76,8 @@ QUICK_SWITCHES = ("none", "potential shaping", "a user's copy of dqn")
 
 def workload(runs: int, rounds: int, evals: int, changes: dict[str, Any]) -> dict[str, Any]:
     settings = ARTICLE | changes
+    if settings["env"] != "mountain_car":  # with no declared range, scaling would add close-ups
+        settings["scale_obs"] = False
     return settings | {"seeds": runs, "steps": rounds * settings["num_envs"], "evals": evals}
 
 
