@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import jaxdqn
-from jaxdqn.agent.network import Scales
+from jaxdqn.agent import scales
 
 ROOT = Path(__file__).parents[1]
 PROBES = str(ROOT / "tests" / "data" / "probes.py")
@@ -62,14 +62,21 @@ def trained(trainer, seed=0, hyper=None):
 
 
 def weights_of(trainer, params):
-    """Flat `params`, ready to be applied with the trainer's scales."""
-    h = trainer.hyper
-    return trainer.problem.network.weights(params, Scales(h.obs_shift, h.obs_scale, h.reward_scale))
+    """Flat `params`, ready to be applied with the scales that a run starts with."""
+    network = trainer.problem.network
+    return network.weights(params, scales.first(network.encoding, trainer.hyper.reward_scale))
 
 
 def declaring(defaults):
     """An inspector that loads no code: every env declares `defaults`."""
-    return SimpleNamespace(objects={}, declared=lambda env: defaults, keywords=lambda settings: [])
+    return SimpleNamespace(
+        objects={},
+        declared=lambda env: defaults,
+        keywords=lambda settings: [],
+        shows_pictures=lambda settings: False,
+        keeps_threshold=lambda settings: True,
+        adapted=lambda settings: {"time_limit": "truncates"},
+    )
 
 
 def by_identity(results):

@@ -111,7 +111,7 @@ def test_three_updates_match_numpy(rule, rule_param, optimizer, optimizer_param,
     trainer = jaxdqn.make_trainer(
         rule=rule.__name__, optimizer=optimizer.__name__, lr=LR, lr_end=LR_END,
         param=rule_param | optimizer_param or None, reward_scale=REWARD_SCALE, scale_obs=False,
-        **{"hidden": "8x8", "batch_size": 16} | settings,
+        **{"hidden": "8x8", "batch_size": 16, "dueling": False, "double": True} | settings,
     )  # fmt: skip
     problem, hyper, s, random = (
         trainer.problem,
@@ -128,10 +128,11 @@ def test_three_updates_match_numpy(rule, rule_param, optimizer, optimizer_param,
 
     @jax.jit
     def update(state, progress):
-        weights = network.weights(state.target_params, state.scales)
+        weights = network.weights(state.target_params, state.target_scales)
         batch = Batch(obs, next_obs, None, None, action, reward, discount, None)
         values = network.outputs(weights, next_obs)
-        return learner.update(problem, state, batch, weights, values, importance, progress, hyper)
+        given = batch, weights, values, importance, np.zeros(n, np.uint32)
+        return learner.update(problem, state, *given, progress, hyper)
 
     def by_layer(params):
         return jax.tree.map(np.float64, jax.device_get(jax.jit(network.unflatten)(params)))

@@ -160,7 +160,9 @@ def test_rows_unpack_to_what_was_packed(as_bytes, masked, cached):
     legal, next_legal = random.random((2, 5, 3)) < 0.5 if masked else (None, None)
     reward, discount = random.random((2, 5), np.float32)
     values, action = random.random((5, cached), np.float32) if cached else None, np.arange(5)
-    steps = experience.Experience(obs, legal, action, reward, discount, next_obs, next_legal, 0, 0)
+    steps = experience.Experience(
+        obs, legal, action, reward, discount, next_obs, next_legal, 0, 0, 0
+    )
     rows = format.pack(steps, values)
     assert jax.tree.map(jax.typeof, rows) == jax.tree.map(jax.typeof, format.zeros(5))
     np.testing.assert_equal(
@@ -180,7 +182,9 @@ def test_n_step_returns_equal_a_plain_loop(seed, n):
     last = (random.random((30, 2)) < 0.3) | (np.arange(30) == 29)[:, None]
     terminal = last & (random.random((30, 2)) < 0.5)  # the other ends are time limits
     discount, action = np.where(terminal, 0, 0.9).astype(np.float32), np.zeros((30, 2), np.int32)
-    steps = experience.Experience(obs, None, action, reward, discount, next_obs, None, last, None)
+    steps = experience.Experience(
+        obs, None, action, reward, discount, next_obs, None, last, last, None
+    )
     got = jax.device_get(n_step(steps, n))
     for t, env in np.ndindex(30, 2):
         total = 0.0

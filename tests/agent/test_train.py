@@ -8,7 +8,7 @@ import pytest
 
 import jaxdqn
 from envs import mountain_car, pendulum
-from jaxdqn.agent import actor, episodes, sums
+from jaxdqn.agent import episodes, exploration, sums
 from jaxdqn.fast.batching import when
 from jaxdqn.fast.layout import Layout
 from jaxdqn.settings.measures import CAUSES
@@ -16,6 +16,7 @@ from tests.data import probes
 from tests.helpers import PROBES, TINY, trained, weights_of
 
 RAW = {"scale_obs": False, "reward_scale": 1, "hidden": "8", "eval_episodes": 2, "evals": 1}
+RAW |= {"dueling": False, "explore": "plain"}
 KEY = jax.random.key(0)
 
 
@@ -60,7 +61,8 @@ def test_replay_holds_true_final_observations_and_n_step_returns(replay):
     extra = {"lottery": 1, "replay_evals": True} if replay == "best" else {}
     trainer = jaxdqn.make_trainer(
         env=f"{PROBES}:Counter", gamma=0.5, n_step=3, num_envs=7, steps=700, warmup=10,
-        buffer_size=200, batch_size=8, replay=replay, **RAW | {"evals": 5} | extra,
+        buffer_size=200, batch_size=8, replay=replay, cut_returns=False, time_limit="truncates",
+        **RAW | {"evals": 5} | extra,
     )  # fmt: skip
     rows = in_replay(trainer, trained(trainer))
     columns = rows.obs, rows.next_obs, rows.reward, rows.discount
@@ -72,7 +74,9 @@ def test_replay_holds_true_final_observations_and_n_step_returns(replay):
     assert {(6, 6), (6, 7)} <= set(map(tuple, rows.next_obs))  # both kinds of ending were seen
 
 
-@pytest.mark.parametrize("updates_per_step, steps", [(1, 1009), (3, 343)])
+@pytest.mark.parametrize(
+    "updates_per_step, steps", [pytest.param(1, 1009, marks=pytest.mark.slow), (3, 343)]
+)
 def test_the_target_syncs_by_updates_whatever_the_env_count(updates_per_step, steps):
     trainer = jaxdqn.make_trainer(
         num_envs=7, target_period=100, steps=7 * steps, warmup=70,
@@ -93,10 +97,11 @@ def test_the_target_syncs_by_updates_whatever_the_env_count(updates_per_step, st
     "settings",
     [
         {"double": True},
-        pytest.param({"double": False, "rule": "quantile"}, marks=pytest.mark.slow),
-        pytest.param({"double": False, "rule": "munchausen"}, marks=pytest.mark.slow),
+        {"double": False, "rule": "quantile"},
+        {"double": False, "rule": "munchausen"},
     ],
 )
+@pytest.mark.slow
 def test_caching_target_values_and_the_block_length_change_nothing_learnt(settings):
     fast = jaxdqn.make_trainer(
         num_envs=3, steps=900, warmup=30, target_period=40, buffer_size=300, **settings, **RAW
@@ -178,7 +183,7 @@ def slow(*values):
         slow("adam", {"warmup": 150, "replay": "prioritized"}),
         slow("rmsprop", {"warmup": 150, "target_period": 3}),
         # The first episodes end at step 50, and only then does anything enter replay.
-        ("adamw", {"warmup": 3, "replay": "best", "env_param": {"max_steps": 50}}),
+        slow("adamw", {"warmup": 3, "replay": "best", "env_param": {"max_steps": 50}}),
     ],
 )
 def test_no_optimiser_acts_before_there_is_a_batch_to_learn_from(monkeypatch, optimizer, settings):
@@ -212,12 +217,11 @@ def test_steps_are_at_most_one_vector_step_over_and_truly_reported():
 
 
 def test_epsilon_decays_and_a_fraction_of_zero_gives_the_final_one_at_once():
-    hyper = jaxdqn.make_trainer(eps_start=1, eps_end=0.2, eps_fraction=0.5).hyper
-    progress = jnp.array([0, 0.25, 0.5, 1])
-    np.testing.assert_allclose(actor.epsilon(progress, hyper), [1, 0.6, 0.2, 0.2], rtol=1e-6)
-    np.testing.assert_allclose(
-        actor.epsilon(progress, hyper._replace(eps_fraction=0)), 0.2, rtol=1e-6
-    )
+    trainer = jaxdqn.make_trainer(eps_start=1, eps_end=0.2, eps_fraction=0.5)
+    hyper, progress = trainer.hyper, jnp.array([0, 0.25, 0.5, 1])
+    for given, expected in [(hyper, [1, 0.6, 0.2, 0.2]), (hyper._replace(eps_fraction=0), 0.2)]:
+        found = exploration.epsilon(trainer.static, progress, given)
+        np.testing.assert_allclose(found.ravel(), expected, rtol=1e-6)
 
 
 def test_random_actions_are_held():
@@ -243,7 +247,7 @@ def play(trainer, output_bias, velocity_weight=0.0):
 
 
 def test_mountain_car_with_no_push_lasts_exactly_200_steps():
-    end, played, steps = play(jaxdqn.make_trainer(hidden="1"), [0, 1, 0])
+    end, played, steps = play(jaxdqn.make_trainer(hidden="1", dueling=False), [0, 1, 0])
     assert played.running.sum() == 200 and end.earned.total == -200
     assert np.flatnonzero(steps.last).tolist() == [199] and steps.discount.all()
 
@@ -253,7 +257,13 @@ def test_shaping_terms_along_an_episode_that_terminates(signal):
     f, params = mountain_car.SIGNALS[signal], mountain_car.Params()
     for shaping in ("potential", "bonus"):
         trainer = jaxdqn.make_trainer(
-            hidden="1", shaping=shaping, signal=signal, coef=7, reward_scale=1
+            hidden="1",
+            dueling=False,
+            gamma=0.99,
+            shaping=shaping,
+            signal=signal,
+            coef=7,
+            reward_scale=1,
         )
         end, played, steps = play(trainer, [0, -1, -1e-3], 100.0)
         states = trainer.problem.task.own_state(played.now.state)
@@ -290,6 +300,7 @@ def test_a_frame_history_is_newest_first_with_zeros_at_the_start():
         np.testing.assert_allclose(next_obs, frames, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_defaults_learn_a_task_whatever_its_scales():
     trainer = jaxdqn.make_trainer(env=f"{PROBES}:Door", steps=16_000, evals=2)
     state = trained(trainer)
@@ -329,10 +340,8 @@ def test_the_return_of_a_long_episode_gathers_no_rounding(reward, steps):
 
     trainer = jaxdqn.make_trainer(env=Long, env_param={"max_steps": steps}, **RAW)
     weights = weights_of(trainer, jnp.zeros(trainer.problem.network.size))
-    score = jax.jit(
-        lambda: sums.mean(episodes.returns(trainer.problem, weights, KEY, 7, trainer.hyper))
-    )()
-    assert score == np.float32(float(np.float32(reward)) * steps)
+    end = jax.jit(lambda: episodes.play(trainer.problem, weights, KEY, 7, trainer.hyper, steps))()
+    assert sums.mean(end.earned.total) == np.float32(float(np.float32(reward)) * steps)
 
 
 def test_a_run_records_when_and_why_it_diverged():

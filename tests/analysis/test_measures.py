@@ -154,7 +154,10 @@ def test_rounding_is_no_difference(made_up):
     assert set(results.compare()["verdict"]) == {stats.UNCLEAR}
 
 
-def test_the_grid_shows_every_difference_and_what_hidden_means(capsys):
+def test_the_grid_shows_every_difference_and_what_hidden_means(capsys, monkeypatch):
+    usual = {"steps": 320_000, "num_envs": 16, "reward_scale": 0.1, "lr": 0.005}
+    tasks = {"mountain_car": usual, "pendulum": usual | {"reward_scale": 0.02, "lr": 0.01}}
+    monkeypatch.setattr("jaxdqn.settings.study._tuned", lambda: {"tasks": tasks, "thresholds": {}})
     config = Config(env=["mountain_car", "pendulum"], num_envs=[16, 4096], hidden=["64", "32"])
     Screen().grid(resolve(config))
     text = capsys.readouterr().out

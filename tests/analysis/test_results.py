@@ -12,6 +12,8 @@ from flax import linen as nn
 from scipy.stats import trim_mean
 
 import jaxdqn
+from jaxdqn.agent import scales
+from jaxdqn.agent.network import q_values
 from jaxdqn.analysis.policy import Stored
 from jaxdqn.loading.builder import prepare
 from jaxdqn.settings.config import RUN_SETTINGS
@@ -85,9 +87,10 @@ def test_the_trained_the_numpy_and_the_exported_network_are_a_flax_one(
         )
     )  # fmt: skip
     (settings,) = study.combinations
-    network, hyper = builder.problem(settings).network, builder.hyper(settings)
+    network = builder.problem(settings).network
+    fixed = scales.first(network.encoding, np.float32(0.1))
     params = 0.5 * np.random.default_rng(0).normal(size=network.size).astype("f")
-    inputs = (OBS - hyper.obs_shift) * hyper.obs_scale
+    inputs = (OBS - [-0.3, 0]) / [0.9, 0.07]
     activate = (lambda x: nn.leaky_relu(x, 0.2)) if activation == "leaky_relu" else None
     activate = activate or getattr(nn, activation)
 
@@ -101,9 +104,9 @@ def test_the_trained_the_numpy_and_the_exported_network_are_a_flax_one(
         return x[:, 3:] + x[:, :3] - x[:, :3].mean(axis=1, keepdims=True) if extras else x
 
     expected = np.array(in_flax(inputs))
-    trains = jax.jit(lambda: network.on_inputs(params)(inputs))()
-    np.testing.assert_allclose(trains, expected, atol=1e-5)
-    stored = Stored(params, np.stack([hyper.obs_shift, hyper.obs_scale]), 0.1)
+    trains = jax.jit(lambda: q_values(network.outputs(network.weights(params, fixed), OBS)).T)()
+    np.testing.assert_allclose(trains, expected / 0.1, atol=1e-4)
+    stored = Stored(params, jax.tree.map(np.asarray, fixed)._asdict())
     task = {"obs_shape": [2], "num_actions": 3, "outputs": outputs}
     policy = jaxdqn.Policy(settings, task, stored)
     np.testing.assert_allclose(policy.q_values(OBS), expected / 0.1, atol=1e-4)

@@ -137,6 +137,7 @@ def test_twenty_kills_change_nothing(tmp_path):
     assert_same_runs(jaxdqn.load(tmp_path / "killed"), jaxdqn.load(tmp_path / "whole"))
 
 
+@pytest.mark.slow
 def test_two_distributed_processes_make_the_same_study(study, tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

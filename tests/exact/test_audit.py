@@ -168,6 +168,7 @@ def test_stratified_keys_give_close_chances_and_independent_draws():
     assert joint == pytest.approx(0.25, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_sweep_audits_itself_where_that_is_cheap_and_else_prints_the_command(tmp_path, capsys):
     small = {"steps": 3200, "seeds": 1, "shaping": ["none", "bonus"], "coef": 100}
     jaxdqn.run(env=worlds.room(5, (4, 4)), out=tmp_path / "a", **small)

@@ -195,6 +195,9 @@ def test_other_releases_and_the_switch_get_no_kernel(monkeypatch):
     assert not kernel.suits(jaxpr)
 
 
+ADAPTIVE = {"explore": "ladder", "reward_scale": "auto", "cut_returns": True, "dueling": True}
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -215,11 +218,19 @@ def test_other_releases_and_the_switch_get_no_kernel(monkeypatch):
             {"rule": "quantile", "optimizer": "rmsprop", "hidden": "16"}, marks=pytest.mark.slow
         ),
         pytest.param({"env": "Catch-bsuite", "hidden": "16"}, marks=pytest.mark.slow),
+        pytest.param(
+            ADAPTIVE | {"env": "pendulum", "observation": "angle"}, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_training_is_one_kernel_with_the_usual_result_and_no_copy_of_replay(settings):
     base = {"env": "mountain_car", "num_envs": 7, "buffer_size": 50_000, "batch_size": 20}
     base |= {"lr": 1e-4, "warmup": 1, "evals": 2, "eval_episodes": 2, "target_period": 40}
+    # Where values nearly tie, rounding can change a greedy action, so what shapes them is pinned.
+    base |= {"tuned": False, "hidden": "32x32", "double": False, "dueling": False, "n_step": 4}
+    if settings.get("explore") != "ladder":
+        base |= {"reward_scale": 0.1, "hold": 30, "eps_end": 0.002, "eps_fraction": 0.4}
+        base |= {"cut_returns": False} if settings.get("n_step") != 1 else {}
     settings = base | settings
     trainer = jaxdqn.make_trainer(**settings, steps=310 * settings["num_envs"])
     state = jax.device_get(jax.jit(trainer.init)(jax.random.key(0), trainer.hyper))

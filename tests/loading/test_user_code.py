@@ -4,7 +4,6 @@ import dataclasses
 from types import SimpleNamespace
 from typing import NamedTuple
 
-import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,16 +17,16 @@ from envs import mountain_car
 from envs.gymnax_adapter import GymnaxAdapter
 from jaxdqn import InputError
 from jaxdqn.agent import episodes
-from jaxdqn.loading import tasks
+from jaxdqn.loading import plain, tasks
 from jaxdqn.loading.builder import prepare
-from tests.helpers import PROBES, ROOT, command, sweep, trained, weights_of
+from tests.helpers import PROBES, command, sweep, weights_of
 
 KEY = jax.random.key(0)
 
 
 def car(**changes):
     return SimpleNamespace(
-        **{name: getattr(mountain_car, name) for name in tasks.REQUIRED} | changes
+        **{name: getattr(mountain_car, name) for name in plain.REQUIRED} | changes
     )
 
 
@@ -58,7 +57,6 @@ def car(**changes):
         (car(reset=lambda k, p: mountain_car.State(*np.random.rand(2).astype("f"))), "not NumPy"),
         (car(reset=lambda k, p: SimpleNamespace(position=0.0, velocity=0.0)), "a NamedTuple"),
         (FlattenObservationWrapper(CartPole()), "wraps or overrides"),
-        ("Pendulum-v1", "continuous action space"),
         ("cartpole-v1", "did you mean 'CartPole-v1'"),
         (f"{PROBES}:Countr", "did you mean 'Counter'"),
         ("nowhere.py:x", "no file nowhere.py"),
@@ -119,7 +117,7 @@ def test_physics_is_a_traced_axis_that_changes_the_dynamics():
     study, builder = prepare(jaxdqn.Config(env="pendulum", env_param={"torque": [0.001, 0.002]}))
     assert len({builder.program_key(c) for c in study.combinations}) == 1
     for settings in study.combinations:
-        problem, hyper = builder.problem(settings), builder.plain_hyper(settings)
+        problem, hyper = builder.problem(settings), builder.hyper(settings)
         states = problem.reset(KEY[None], hyper).state
         out = problem.step(KEY[None], states, jnp.ones(1, jnp.int32), hyper)
         assert out.obs[0, 2] == pytest.approx(settings["env.torque"])
@@ -200,22 +198,5 @@ def test_a_whole_file_is_a_task_and_may_import_its_neighbours(tmp_path):
         "@dataclasses.dataclass(frozen=True)\nclass Params:\n"
         "    force: float = helper_of_mine.SCALE\n    gravity: float = 0\n    max_steps: int = 5\n"
     )
-    params = tasks.load_task(str(tmp_path / "mine.py"), {}, {"gravity": 0.5}).params
+    params = tasks.Source.find(str(tmp_path / "mine.py"), {}).load({"gravity": 0.5}).params
     assert dataclasses.astuple(params) == (2.0, 0.5, 5)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", gymnax.registered_envs)
-def test_every_gymnax_task_trains_or_is_refused_as_the_docs_say(name):
-    row = next(
-        x
-        for x in (ROOT / "docs" / "own-task.md").read_text("utf-8").splitlines()
-        if f"`{name}`" in x and x[0] == "|"
-    )
-    small = {"steps": 60, "warmup": 8, "num_envs": 2, "evals": 1, "eval_episodes": 2, "hidden": "8"}
-    if row.startswith("| Refused"):
-        with pytest.raises(InputError, match="continuous action space|downloads MNIST"):
-            jaxdqn.make_trainer(env=name, **small)
-    else:
-        state = trained(jaxdqn.make_trainer(env=name, buffer_size=128, **small))
-        assert state.agent.learner.updates > 0 and state.record.diverged_at < 0

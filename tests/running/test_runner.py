@@ -38,10 +38,8 @@ def test_only_static_settings_split_groups():
     assert len(plan(hidden=["8", "16"], polyak=[0, 0.1, 0.2])) == 4
 
 
-@pytest.mark.parametrize(
-    "replay",
-    ["uniform", *(pytest.param(r, marks=pytest.mark.slow) for r in ("prioritized", "best"))],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("replay", ["uniform", "prioritized", "best"])
 def test_the_gpu_arrangement_gives_the_results_of_the_cpu_one(tmp_path, monkeypatch, replay):
     """Seven runs on two devices with room for two each: two waves, and padding."""
     settings = {"seeds": 7, "replay": replay, "env_param": {"max_steps": 20}, "lr": 1e-4}

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from jaxdqn.settings.baseline import pair_with_baselines
 from jaxdqn.settings.schedule import Schedule
 from jaxdqn.settings.study import resolve
 from jaxdqn.settings.values import split_reference
-from tests.helpers import declaring
+from tests.helpers import ROOT, declaring
 
 
 def study(**settings):
@@ -44,6 +45,16 @@ def test_later_sources_override_earlier_ones(tmp_path):
     }
     assert [c.coef for c in found.combinations] == [None, 7, 7]
     assert labels(preset="mountain-car-article", shaping="none") == ["mountain_car"]
+
+
+@pytest.mark.parametrize(
+    "preset", ["mountain-car-article", "mountain-car-article-printed", "pendulum-article"]
+)
+def test_the_article_presets_resolve_as_in_0_2_0(preset):
+    common, varied = json.loads((ROOT / "tests/data/presets-0.2.0.json").read_text())[preset]
+    since = {"rule": "dqn", "optimizer": "adam", "explore": "plain", "time_limit": "truncates"}
+    for found, own in zip(prepare(Config(preset=preset))[0].combinations, varied, strict=True):
+        assert found == dict.fromkeys(found) | common | own | since
 
 
 def test_ranges_and_arrays_are_axes():

@@ -23,7 +23,8 @@ def old(tmp_path):
 
 
 def grow(folder, **settings):
-    settings = {"seeds": 3, "report": False, "quiet": True} | settings
+    """Its repeat.toml predates --cut-returns, whose default is not what it was trained with."""
+    settings = {"seeds": 3, "cut_returns": False, "report": False, "quiet": True} | settings
     return jaxdqn.run(config=folder / "repeat.toml", out=folder, **settings)
 
 
@@ -63,12 +64,12 @@ def test_format_1_grows_by_training_only_what_is_new(old):
 def test_a_setting_that_a_folder_predates_has_its_value_of_that_time(old, monkeypatch):
     path = old / "manifest.json"
     content = json.loads(path.read_text())
-    for name in ("hold", "dueling", "lottery", "target_period"):
+    for name in ("hold", "activate_output", "lottery", "target_period"):
         del content["settings"][name]
     path.write_text(json.dumps(content))
     monkeypatch.setitem(RUN_SETTINGS, "hold", replace(RUN_SETTINGS["hold"], before=1))
     s = jaxdqn.load(old).settings(0)
-    assert (s.hold, s.dueling, s.lottery, s.target_period) == (1, False, None, 100)
+    assert (s.hold, s.activate_output, s.lottery, s.target_period) == (1, False, None, 100)
     with pytest.raises(jaxdqn.InputError, match="--hold 1, where this study has --hold 30"):
         grow(old)
 
