@@ -94,6 +94,9 @@ class Builder:
 
     def _loaded(self, s: Settings) -> Task:
         def load() -> Task:
+            for name in s.env_params:
+                if f"env.{name}" not in self.declared(s.env) and name in self.keywords(s):
+                    raise InputError(f"{name} is no parameter of the env; set it with --param.")
             task = self.source(s.env).load(s.env_params, s.observation, s.action_bins)
             conformance.check_task(s.env, task)
             return task
@@ -229,10 +232,6 @@ def prepare(config: Config) -> tuple[Study, Builder]:
     builder = Builder({})
     study = resolve(config, builder)
     for settings in study.combinations:
-        for name in settings.env_params:
-            if f"env.{name}" not in builder.declared(settings.env):  # noqa: SIM102
-                if name in builder.keywords(settings):
-                    raise InputError(f"{name} is no parameter of the env; set it with --param.")
         builder.problem(settings)
     seams.refuse_unread(study, builder.problem, builder.hyper)
     return study, builder
