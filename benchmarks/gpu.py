@@ -40,7 +40,7 @@ class Session:
         return self.device | ({"seeds": 1, "steps": 3200} if self.rehearse else {})
 
     def learns(self, task: str) -> Row:
-        return learning.study(task, self.small(), episodes=0)
+        return learning.study(task, self.small())
 
     def speed(self, runs: int, changes: dict[str, Any]) -> Row:
         settings = self.shape(runs, changes)

@@ -9,7 +9,7 @@ from jaxdqn.settings.config import Hyper, Static
 # The ladder: its environments take these longest holds in turn, and end with shares of random steps
 # that fall from the first floor to the last. Whatever a task needs, some of them supply it.
 HOLDS = (1, 1, 8, 32)
-FLOORS = (0.3, 0.002)
+FLOORS = (0.3, 0.0005)
 
 
 def epsilon(s: Static, progress: jax.Array, hyper: Hyper) -> jax.Array:

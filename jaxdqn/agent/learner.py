@@ -17,6 +17,7 @@ from jaxdqn.fast import flat, noise, picks, slices
 from jaxdqn.settings.config import Hyper
 
 LOSSES = {"squared": optax.l2_loss, "huber": optax.huber_loss}
+RELATIVE_FLOOR = 0.2
 
 
 class Learner(NamedTuple):
@@ -34,6 +35,7 @@ class Info(NamedTuple):
     loss: jax.Array
     q: jax.Array
     error: jax.Array
+    share: jax.Array  # how much it counted; 1 on average
 
 
 def init(problem: Problem, key: jax.Array, hyper: Hyper) -> Learner:
@@ -89,11 +91,13 @@ def update(
         losses, errors = _apply_rule(
             problem, sample._replace(q=q, q_values=_batch_first(outputs)), hyper
         )
-        info = Info(losses, q.reshape(len(q), -1).mean(axis=1), errors)
-        return jnp.sum(weight * losses) / len(batch.obs), info
+        q = q.reshape(len(q), -1).mean(axis=1)
+        share = _relative(jax.lax.stop_gradient(q)) if problem.static.relative_errors else 1.0
+        info = Info(losses, q, errors, jnp.broadcast_to(share, q.shape))
+        return jnp.sum(weight * share * losses) / len(batch.obs), info
 
     rows = batch.obs, given, jnp.broadcast_to(importance, batch.reward.shape), bits
-    gradient, info = slices.gradient(loss, online.layers, rows)
+    gradient, info = slices.gradient(loss, online.layers, rows, not problem.static.relative_errors)
     return _descend(problem, learner, flat.flatten(gradient), progress, hyper), info
 
 
@@ -149,6 +153,15 @@ def _apply_rule(problem: Problem, samples: Sample, hyper: Hyper) -> tuple[jax.Ar
     found = jax.vmap(lambda sample: problem.rule(sample, hyper))(samples)
     loss, error = found if isinstance(found, tuple) else (LOSSES[problem.static.loss](found), found)
     return jnp.ravel(loss).astype(jnp.float32), jnp.ravel(error).astype(jnp.float32)
+
+
+def _relative(q: jax.Array) -> jax.Array:
+    """Weights that make errors count relative to their values, down to a share of the batch's mean.
+
+    They depend on the state and the action alone, and so bias nothing.
+    """
+    weights = (jnp.abs(q) / (jnp.abs(q).mean() + 1e-30) + RELATIVE_FLOOR) ** -2
+    return weights / weights.mean()
 
 
 def _descend(

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxdqn.agent.inputs import Encoding, Scales
 
 MEMORY = 10  # adaptations over which the means and spreads are averaged
-LEAST_SPREAD = 0.1  # of the values, as a share of the largest reward
+LEAST_SPREAD = 0.001  # of the values, as a share of the largest reward
 UNSEEN = 1e12  # the scale of a feature that has not varied yet: any change fills its input
 
 
@@ -60,10 +60,10 @@ class Seen(NamedTuple):
             reward=jnp.maximum(self.reward, jnp.abs(reward)),
         )
 
-    def with_update(self, scales: Scales, target: jax.Array) -> "Seen":
+    def with_update(self, scales: Scales, target: jax.Array, share: jax.Array) -> "Seen":
         """`target` is in the rule's unit, the values' spread."""
         offset = target - scales.value_mean / scales.value_spread
-        sums = self.targets[0] + offset, self.targets[1] + offset**2
+        sums = self.targets[0] + share * offset, self.targets[1] + share * offset**2
         return self._replace(targets=sums, updates=self.updates + 1)
 
 

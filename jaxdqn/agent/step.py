@@ -76,7 +76,7 @@ class Step(NamedTuple):
         new = target.after_update(new, clock.updates + 1)
         replay = scheme.feedback(agent.replay, slots, info.error, ready, hyper)
 
-        seen = agent.seen.with_update(old.scales, info.q + info.error)
+        seen = agent.seen.with_update(old.scales, info.q + info.error, info.share)
         tally = agent.tally.with_update(info, old.scales)
         new, seen, tally = actor.select(ready, (new, seen, tally), (old, agent.seen, agent.tally))
         return agent._replace(replay=replay, learner=new, seen=seen, tally=tally)

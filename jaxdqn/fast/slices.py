@@ -25,8 +25,13 @@ def map_rows(function: Callable[[Any], jax.Array], rows: Any) -> jax.Array:
     return jax.lax.platform_dependent(rows, cpu=in_slices, default=function)
 
 
-def gradient(loss: Callable[[Any, Any], tuple], weights: Any, rows: Any) -> tuple[Any, Any]:
-    """`jax.grad(loss, has_aux=True)(weights, rows)`, for a sum over rows and an aux for each."""
+def gradient(
+    loss: Callable[[Any, Any], tuple], weights: Any, rows: Any, separable: bool = True
+) -> tuple[Any, Any]:
+    """`jax.grad(loss, has_aux=True)(weights, rows)`, for a sum over rows and an aux for each.
+
+    Only a loss whose rows are `separable`, and do not see each other, is taken in slices.
+    """
     count = len(jax.tree.leaves(rows)[0])
     size = next((n for n in range(SLICE, SLICE // 2, -1) if count % n == 0), count)
 
@@ -42,6 +47,6 @@ def gradient(loss: Callable[[Any, Any], tuple], weights: Any, rows: Any) -> tupl
         total, by_row = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, weights), slices)
         return total, jax.tree.map(jnp.ravel, by_row)
 
-    if size == count:
+    if size == count or not separable:
         return at_once(rows)
     return jax.lax.platform_dependent(rows, cpu=in_slices, default=at_once)

@@ -70,11 +70,14 @@ class Builder:
             limit = "terminates" if ends else "truncates"
         return {"action_bins": s.action_bins, "time_limit": limit}
 
-    def shows_pictures(self, s: Settings) -> bool:
+    def kinds(self, s: Settings) -> list[str]:
         s = Settings(s | {"action_bins": self.source(s.env).bins(s.action_bins)})
         task = self._loaded(s)
         obs = self._once(("obs", self._variant(s)), lambda: plain.first_obs(s.env, task))
-        return getattr(obs, "ndim", 0) in (2, 3) and obs.size >= PICTURE_SIZE
+        if getattr(obs, "ndim", 0) in (2, 3) and obs.size >= PICTURE_SIZE:
+            return ["pictures"]
+        # The built-in tasks have no such costs, and start sooner without random play.
+        return ["costs"] if s.env not in tasks.BUILT_IN and survey.has_costs(self._seen(s)) else []
 
     def keeps_threshold(self, s: Settings) -> bool:
         return self._loaded(s).max_steps <= MAX_VALIDATION_STEPS

@@ -20,6 +20,7 @@ MAX_NUMBERS = 2**21  # steps × features
 
 # A whole number may be an id if it takes at least so many values, and jumps this often.
 ID_VALUES, ID_JUMPS = 5, 0.1
+COST_VALUES = 50
 MAX_GUESSED = 4096  # values of all such features
 
 
@@ -58,6 +59,7 @@ class Seen(NamedTuple):
     whole: Any  # [steps, features]: whether all are whole numbers
     jumps: Any  # [steps, features]: how many then changed by more than 1
     finite: Any  # [steps, 2]: the observations, the rewards
+    rewards: Any  # [steps, episodes]; NaN after an episode's end
     faults: Any  # [steps, 2], or None
 
 
@@ -81,6 +83,7 @@ def surveyor(raw: Task) -> Callable[[dict[str, Any]], Seen]:
             (~live | (obs == jnp.floor(obs))).all(axis=0),
             (live & (jnp.abs(after - obs) > 1)).sum(axis=0),
             (~live | jnp.stack(finite, axis=1)).all(axis=0),
+            jnp.where(running, out.reward, jnp.nan),
             None if faults is None else (live & faults).any(axis=0),
         )
 
@@ -135,6 +138,12 @@ def shows_clock(seen: Seen) -> bool:
     flags = alike[:, np.isin(alike, (0, 1)).all(axis=0)]
     counts = ((change > 0).all(axis=0) | (change < 0).all(axis=0)).any()
     return bool(counts or (flags.size and len(np.unique(flags, axis=0)) == len(flags)))
+
+
+def has_costs(seen: Seen) -> bool:
+    """Whether the rewards are graded costs that span two orders of magnitude or more."""
+    costs = np.unique(-seen.rewards[~np.isnan(seen.rewards)])
+    return bool(len(costs) >= COST_VALUES and 0 <= costs[0] <= costs[-1] / 100)
 
 
 def likely_ids(name: str, obs: Any, seen: Seen) -> tuple[Id, ...]:

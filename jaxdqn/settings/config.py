@@ -110,7 +110,7 @@ class Config:
     coef: Axis[float] = _setting("shaping", v.number(), 1.0,
         "c; with no shaping named it means potential", needs=_SHAPED)
 
-    steps: Axis[int] = _setting("schedule", v.whole(1, 2_000_000_000), 320_000,
+    steps: Axis[int] = _setting("schedule", v.whole(1, 2_000_000_000), 400_000,
         "env steps of one run, summed over its environments")
     num_envs: Axis[int] = _setting("schedule", v.whole(1, 2**20), 16,
         "environments feeding one run; the default steps and buffer grow with it")
@@ -120,11 +120,11 @@ class Config:
         "steps of all a run's environments between updates")
     warmup: Axis[int] = _setting("schedule", v.whole(0, 2_000_000_000), 1000,
         "transitions collected before the first update")
-    evals: Axis[int] = _setting("schedule", v.whole(1, 100_000), 40,
+    evals: Axis[int] = _setting("schedule", v.whole(1, 100_000), 50,
         "greedy evaluations in a run")
-    eval_episodes: Axis[int] = _setting("schedule", v.whole(1, 100_000), 32,
+    eval_episodes: Axis[int] = _setting("schedule", v.whole(1, 100_000), 64,
         "episodes in each evaluation")
-    test_episodes: Axis[int] = _setting("schedule", v.whole(1, 100_000), 256,
+    test_episodes: Axis[int] = _setting("schedule", v.whole(1, 100_000), 1024,
         "episodes in the final test")
     snapshots: Axis[int] = _setting("schedule", v.whole(0, 100), 3,
         "networks saved along the way, besides the kept and the final one")
@@ -133,15 +133,15 @@ class Config:
         "a built-in update rule, such as munchausen or quantile, or file.py:name")
     optimizer: Any = _setting("learning", v.code(), "adam",
         "a built-in one, such as adamw or rmsprop; optax:NAME; or file.py:name")
-    lr: Axis[float] = _setting("learning", v.number(0, above=True), 2e-3,
+    lr: Axis[float] = _setting("learning", v.number(0, above=True), 2.5e-3,
         "the learning rate at the start")
-    lr_end: Axis[float] = _setting("learning", _FRACTION, 0.02,
+    lr_end: Axis[float] = _setting("learning", _FRACTION, 0.005,
         "the share of --lr left at the end of a linear decay")
     gamma: Axis[float] = _setting("learning", _FRACTION, 0.99,
         "the discount")
     batch_size: Axis[int] = _setting("learning", v.whole(1, 2**16), 128,
         "transitions in one update")
-    n_step: Axis[int] = _setting("learning", v.whole(1, 256), 3,
+    n_step: Axis[int] = _setting("learning", v.whole(1, 256), 4,
         "rewards summed before bootstrapping")
     cut_returns: Axis[bool] = _setting("learning", v.switch, True,
         "an n-step return stops before an action that was not greedy", needs=_SEVERAL, before=False)
@@ -153,18 +153,20 @@ class Config:
         "if above 0, the target moves this share of the way at every update")
     loss: Axis[str] = _setting("learning", v.choice("squared", "huber"), "squared",
         "squared or huber")
+    relative_errors: Axis[bool] = _setting("learning", v.switch, False,
+        "weigh errors relative to their values; on by default where rewards are graded costs")
     grad_clip: Axis[float] = _setting("learning", v.number(0), 0.0,
         "if above 0, the limit on each gradient element")
 
     explore: Axis[str] = _setting("exploration", v.choice("ladder", "plain"), "ladder",
         "ladder: each environment has its own final ε and hold; plain: all share --eps-end and "
-        "--hold, and giving either means plain", before="plain")
+        "--hold, and giving either means plain, with whole n-step returns", before="plain")
     eps_start: Axis[float] = _setting("exploration", _FRACTION, 1.0,
         "ε at the start")
     eps_end: Axis[float] = _setting("exploration", _FRACTION, 0.01,
         "ε after its linear decay", needs=_PLAIN)
     eps_fraction: Axis[float] = _setting("exploration", _FRACTION, 0.2,
-        "the share of the run over which ε decays; 0.4 with --explore plain")
+        "the share of the run over which ε decays")
     hold: Axis[int] = _setting("exploration", v.whole(1, 10**6), 8,
         "a random action is held for 1 to this many steps", needs=_PLAIN)
 
@@ -287,6 +289,7 @@ class Static:
     network: str
     explore: str
     cut_returns: bool
+    relative_errors: bool
     pop_art: bool  # --reward-scale auto
 
     @property

@@ -37,7 +37,8 @@ class Inspector(Protocol):
     def declared(self, env: str) -> dict[str, Any]:
         """The task's own defaults: `signal`, `solved_at` and each `env.NAME`."""
 
-    def shows_pictures(self, settings: Settings) -> bool: ...
+    def kinds(self, settings: Settings) -> list[str]:
+        """The tables of tuned.toml that describe the task."""
 
     def keeps_threshold(self, settings: Settings) -> bool:
         """Whether validation episodes can reach the task's own threshold."""
@@ -50,7 +51,6 @@ class Inspector(Protocol):
 
 
 LADDER_ENVS = 4  # fewer explore plainly by default
-PLAIN_FRACTION = 0.4
 BUFFER_STEPS = 250  # the default buffer holds at least this many steps of every environment
 
 
@@ -154,8 +154,11 @@ def _defaults(given: dict[str, Any], inspector: Inspector | None, tuned: bool) -
     """The general ones, then those for the kind of task, then the task's own."""
     defaults = {name: spec.default for name, spec in RUN_SETTINGS.items()}
     s = Settings(defaults | given)
-    if inspector and inspector.shows_pictures(s):
-        defaults |= _tuned()["pictures"] | ({"hidden": "128"} if s.network == "conv" else {})
+    kinds = inspector.kinds(s) if inspector else []
+    for kind in kinds:
+        defaults |= _tuned()[kind]
+    if "pictures" in kinds:
+        defaults |= {"hidden": "128"} if s.network == "conv" else {}
     elif tuned:
         defaults |= _tuned()["tasks"].get(s.env, {})
     defaults["solved_at"] = _tuned()["thresholds"].get(s.env)
@@ -163,10 +166,10 @@ def _defaults(given: dict[str, Any], inspector: Inspector | None, tuned: bool) -
         defaults["shaping"] = "potential"
     if s.network not in BUILT_IN_NETWORKS:  # it may have a fixed number of outputs
         defaults["dueling"] = False
-    if given.keys() & {"hold", "eps_end"} or s.num_envs < LADDER_ENVS:
+    if s.num_envs < LADDER_ENVS:
         defaults["explore"] = "plain"
-    if (defaults | given)["explore"] == "plain":
-        defaults["eps_fraction"] = PLAIN_FRACTION
+    if given.keys() & {"hold", "eps_end"}:  # the textbook's exploration, and its returns
+        defaults |= {"explore": "plain", "cut_returns": False}
     return defaults
 
 
