@@ -29,7 +29,8 @@ EPISODE = 300  # steps of the pendulum
 
 def tenths(c: Combination) -> np.ndarray:
     """The curve's mean over each tenth of the run, [seeds, 10]."""
-    return c.curves[..., 0].reshape(len(c.seeds), 10, -1).mean(axis=2, dtype=float)
+    tenth = (10 * c.steps - 1) // c.steps[-1]
+    return np.stack([c.returns[:, tenth == i].mean(axis=1) for i in range(10)], axis=1)
 
 
 COMMON: dict[str, Measure] = {

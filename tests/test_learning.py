@@ -20,10 +20,21 @@ def test_mountain_car_is_solved_and_scores_the_same_in_gymnasium(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "env, least", [("pendulum", 1178), ("CartPole-v1", 499), ("Acrobot-v1", -80)]
+    "env, least",
+    {
+        "pendulum": 1178,
+        "CartPole-v1": 499,
+        "Acrobot-v1": -80,
+        "FrozenLake-misc": 0.7,
+        "Taxi-v4": 7.3,
+        "DeepSea-bsuite": 0.98,
+        "DiscountingChain-bsuite": 1.09,
+        "Pendulum-v1": -160,
+    }.items(),
 )
-def test_tuned_defaults(tmp_path, env, least):
-    assert iqm(jaxdqn.run(env=env, seeds=4, out=tmp_path, quiet=True).runs()["kept_return"]) > least
+def test_the_defaults_learn(tmp_path, env, least):
+    results = jaxdqn.run(env=env, seeds=4, out=tmp_path, quiet=True, report=False)
+    assert iqm(results.runs()["kept_return"]) > least
 
 
 @pytest.mark.slow
