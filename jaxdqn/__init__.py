@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from jaxdqn.agent.types import Episode, Rule, Sample, Transition
     from jaxdqn.analysis.policy import Policy
     from jaxdqn.analysis.results import Results, load
-    from jaxdqn.api import check_env, make_trainer, run, run_audit
+    from jaxdqn.api import check_env, make_trainer, run, run_audit, run_evaluation, run_search
     from jaxdqn.errors import InputError, StorageError
     from jaxdqn.settings.config import Config, Hyper
     from jaxdqn.views import plots
@@ -34,10 +34,12 @@ __all__ = [
     "plots",
     "run",
     "run_audit",
+    "run_evaluation",
+    "run_search",
 ]
 
 _HOMES = {
-    "api": ("check_env", "make_trainer", "run", "run_audit"),
+    "api": ("check_env", "make_trainer", "run", "run_audit", "run_evaluation", "run_search"),
     "agent.types": ("Episode", "Rule", "Sample", "Transition"),
     "agent.loop": ("Trainer",),
     "errors": ("InputError", "StorageError"),

@@ -1,7 +1,9 @@
 """The public functions. Each takes a Config, its fields as keywords, or both."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxdqn.agent.loop import Trainer
@@ -42,6 +44,41 @@ def run(
     """
     with preferred_tile():
         return Sweep(_config(base, settings), Screen(quiet)).run(callback)
+
+
+def run_search(
+    base: Config | None = None,
+    /,
+    *,
+    budget: int = 300,
+    measure: str = "auc",
+    for_each: str | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Results:
+    """Do all that `python -m jaxdqn.search` does, and return the results of the confirmation."""
+    from jaxdqn.jobs.searching import Search
+
+    with preferred_tile():
+        return Search(_config(base, settings), budget, measure, for_each, Screen(quiet)).run()
+
+
+def run_evaluation(
+    results: Results | str | PathLike[str],
+    /,
+    *,
+    env_param: Mapping[str, Any] | None = None,
+    controller: Any = (),
+    episodes: int = 1024,
+    trust: bool = False,
+    quiet: bool = False,
+) -> Table:
+    """Do all that `python -m jaxdqn.evaluate` does, and return its rows."""
+    from jaxdqn.jobs.evaluating import evaluate
+
+    own = results if isinstance(results, Results) else Results(Path(results), trust)
+    controllers = list(controller) if isinstance(controller, list | tuple) else [controller]
+    return evaluate(own, env_param, controllers, episodes, Screen(quiet))
 
 
 def run_audit(

@@ -6,6 +6,7 @@ import gc
 import io
 import os
 import re
+import shlex
 import signal
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -94,6 +95,11 @@ def _entries(family: str, words: list[str]) -> dict[str, list[str]]:
             rest = word
         values += comma_list(FAMILIES[family] + name, rest)
     return found
+
+
+def say_how_to_resume(stop: KeyboardInterrupt, command: list[str], new_folder: Any) -> None:
+    where = ["--out", str(new_folder)] if new_folder else []
+    stop.add_note(f"Finished runs are stored. To resume:\n  {shlex.join(command + where)}")
 
 
 def execute(main: Callable[[Sequence[str]], None]) -> NoReturn:

@@ -65,8 +65,7 @@ def _run(sweep: "Sweep", command: list[str]) -> None:
         sweep.run(command=shlex.join(_without_share(command)))
     except KeyboardInterrupt as stop:
         fresh = sweep.folder and not sweep.study.options["out"]
-        where = ["--out", str(sweep.folder)] if fresh else []
-        stop.add_note(f"Finished runs are stored. To resume:\n  {shlex.join(command + where)}")
+        cli.say_how_to_resume(stop, command, sweep.folder if fresh else None)
         raise
 
 

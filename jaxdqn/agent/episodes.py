@@ -1,5 +1,6 @@
 """Whole episodes of the greedy policy."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,9 +10,11 @@ from jaxdqn.agent import experience
 from jaxdqn.agent.network import Weights
 from jaxdqn.agent.problem import Problem
 from jaxdqn.agent.sums import Sum
-from jaxdqn.agent.task import Start, Step
+from jaxdqn.agent.task import Given, Start, Step
 from jaxdqn.fast.batching import in_any_run
 from jaxdqn.settings.config import Hyper
+
+Choose = Callable[[Start], Any]
 
 
 class Playing(NamedTuple):
@@ -30,12 +33,13 @@ def begin(problem: Problem, key: jax.Array, count: int, hyper: Hyper) -> Playing
 
 
 def _step(
-    problem: Problem, playing: Playing, weights: Weights, key: jax.Array, hyper: Hyper
+    problem: Problem, playing: Playing, choose: Choose, key: jax.Array, hyper: Hyper
 ) -> tuple[Playing, jax.Array, Step]:
-    time, (state, obs, legal) = playing.time + 1, playing.now
-    action = problem.network.greedy(weights, obs, legal)
-    keys = jax.random.split(jax.random.fold_in(key, time), len(action))
-    out = problem.step(keys, state, action, hyper)
+    time, action = playing.time + 1, choose(playing.now)
+    keys = jax.random.split(jax.random.fold_in(key, time), len(playing.running))
+    out = problem.step(keys, playing.now.state, action, hyper)
+    if isinstance(action, Given):
+        out = out._replace(reward=jnp.where(action.valid, out.reward, jnp.nan))
     earned = playing.earned.add(jnp.where(playing.running, out.reward, 0))
     last = out.terminated | out.truncated | (time >= problem.task.max_steps)
     running = playing.running & ~last
@@ -50,10 +54,20 @@ def _step(
 def play(
     problem: Problem, weights: Weights, key: jax.Array, count: int, hyper: Hyper, most: int
 ) -> Playing:
-    """`count` episodes, at their end or after `most` steps."""
+    """`count` episodes of the greedy policy, at their end or after `most` steps."""
+    return play_by(problem, _greedy(problem, weights), key, count, hyper, most)
+
+
+def _greedy(problem: Problem, weights: Weights) -> Choose:
+    return lambda now: problem.network.greedy(weights, now.obs, now.legal)
+
+
+def play_by(
+    problem: Problem, choose: Choose, key: jax.Array, count: int, hyper: Hyper, most: int
+) -> Playing:
     return jax.lax.while_loop(
         lambda playing: in_any_run(playing.running.any() & (playing.time < most)),
-        lambda playing: _step(problem, playing, weights, key, hyper)[0],
+        lambda playing: _step(problem, playing, choose, key, hyper)[0],
         begin(problem, key, count, hyper),
     )
 
@@ -77,7 +91,7 @@ def record(
         memory = problem.shaping.init(problem.params(hyper), hyper)
 
     def one(before: Playing, _: None) -> tuple[Playing, tuple[Playing, experience.Experience]]:
-        after, action, out = _step(problem, before, weights, key, hyper)
+        after, action, out = _step(problem, before, _greedy(problem, weights), key, hyper)
         _, shaped = problem.shape(
             memory, before.now.state, action, out, jnp.float32(progress), hyper
         )

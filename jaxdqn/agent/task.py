@@ -41,6 +41,13 @@ class Id(NamedTuple):
     declared: bool = True  # or else it only looks like one, and is also read as a quantity
 
 
+class Given(NamedTuple):
+    """In place of an action's number: what the env's step takes, from a controller."""
+
+    value: Any
+    valid: jax.Array
+
+
 class Actions(NamedTuple):
     """What an env's step is given for each action, where that is not simply its number."""
 
@@ -97,6 +104,8 @@ class Task:
 
 def action_of(actions: Actions | None, number: Any) -> Any:
     """What an env's step is given, for one action's number or a batch of them."""
+    if isinstance(number, Given):
+        return number.value
     if actions is None:
         return number
     value = jnp.asarray(actions.values)[number]
@@ -145,7 +154,8 @@ def with_deadline(task: Task) -> Task:
         ended = out.terminated | (elapsed >= task.max_steps)
         return out._replace(state=Timed(out.state, elapsed), terminated=ended)
 
-    return replace(task, reset=reset, step=step, own_state=lambda s: s.state, clocked=False)
+    own = task.own_state
+    return replace(task, reset=reset, step=step, own_state=lambda s: own(s.state), clocked=False)
 
 
 def for_training(task: Task, history: int) -> Task:

@@ -51,6 +51,11 @@ class Combination(NamedTuple):
         count, total = int(self.diverged.sum()), len(self.seeds)
         return f"diverged in {count:,} of {total:,} run{'s' * (total > 1)}" if count else ""
 
+    def own(self, measure: str) -> np.ndarray:
+        """By seed, with an `auc` over this combination's own evaluations."""
+        own = self.returns.mean(axis=1) if measure == "auc" else self.measured[measure]
+        return np.where(self.diverged, np.nan, own)
+
     def counted(self, measure: str) -> np.ndarray:
         """What statistics use: the sound runs, an unsolved one counting as all its steps."""
         values = self.measured[measure][~self.diverged]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxdqn.analysis import measures, stats
+from jaxdqn.analysis import measures, sequential, stats
 from jaxdqn.analysis.measures import Combination
 from jaxdqn.analysis.policy import Policy, Stored, named_scales
 from jaxdqn.errors import InputError
@@ -20,8 +20,9 @@ from jaxdqn.settings.measures import CAUSES, CURVE_COLUMNS, JUDGED, MEASURES
 from jaxdqn.settings.schedule import Schedule
 from jaxdqn.settings.shapes import BUILT_IN_NETWORKS
 from jaxdqn.settings.sources import read_baseline
+from jaxdqn.settings.study import FIRST_SEEDS
 from jaxdqn.settings.values import is_reference
-from jaxdqn.store import files, parts
+from jaxdqn.store import files, parts, searches
 from jaxdqn.store.files import Table, as_table
 from jaxdqn.store.manifest import Manifest, changed_code
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 COMPARISON = (
     *("combination", "label", "baseline", "measure", "seeds", "solved", "diverged"),
     *(*stats.Paired._fields, "p_holm", "verdict", "auc_steps", "note"),
+    *("margin", "seeds_needed", "decided_at"),
 )
 DIVERGENCE = ("diverged_at", "diverged_why")
 
@@ -117,7 +119,7 @@ class Results:
 
         `baseline` is as the flag, such as `"lottery=1"`; by default it is the sweep's own.
         """
-        manifest, rows, differences = self.manifest, [], []
+        manifest, rows, differences, margins = self.manifest, [], [], []
         marks = manifest.baseline
         if baseline is not None:
             marks = choose_baseline(manifest.combinations, manifest.axes, read_baseline(baseline))
@@ -137,9 +139,25 @@ class Results:
             for measure in JUDGED:
                 readings, columns = measures.contrast(c, base, measure)
                 differences.append(readings)
+                margins.append(self.margins[c.settings.task_label])
                 rows.append(row | {"measure": measure} | columns)
-        judged = [test | row for row, test in zip(rows, stats.judge(differences), strict=True)]
+        tests = sequential.judge(differences, margins, manifest.design.get("max_seeds"))
+        judged = [test | row for row, test in zip(rows, tests, strict=True)]
         return as_table(judged, COMPARISON)
+
+    @cached_property
+    def margins(self) -> dict[str, sequential.Margin]:
+        """By task. They come from the first seeds, so that adding more does not move them."""
+        curves: dict[str, list[np.ndarray]] = defaultdict(list)
+        for c in self.combinations:
+            first = c.returns[:FIRST_SEEDS][~c.diverged[:FIRST_SEEDS]]
+            curves[c.settings.task_label] += [first.mean(axis=0)] if len(first) else []
+        given = self.manifest.design.get("margin")
+        return {task: sequential.Margin.of(own, given) for task, own in curves.items()}
+
+    def best(self) -> Table:
+        """A search's winners, as in best.csv."""
+        return as_table(searches.read(self.folder / searches.BEST))
 
     def policy(self, run: int, network: str | int = "kept") -> Policy:
         """A run's `kept` or `final` network, or a snapshot by its number from 0."""

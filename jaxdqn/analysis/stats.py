@@ -8,7 +8,7 @@ RESAMPLES = 2000
 ALPHA = 0.05
 MIN_SEEDS = 5
 
-BETTER, WORSE = "better", "worse"
+BETTER, WORSE, EQUIVALENT = "better", "worse", "equivalent"
 UNCLEAR = "not distinguishable with these seeds"
 TOO_FEW = f"no verdict below {MIN_SEEDS} seeds"
 NO_DATA = "no verdict: a run diverged"
@@ -48,6 +48,19 @@ def iqm_interval(samples: np.ndarray) -> np.ndarray:
             means.append(block @ weights.T.astype(float) / picks.shape[1])
         result[1:, first : first + 2048] = np.quantile(np.hstack(means), [0.025, 0.975], axis=1)
     return result
+
+
+def iqm_t_interval(samples: np.ndarray) -> tuple[float, float, float]:
+    """The IQM and Tukey and McLaughlin's 95% interval, which holds for few seeds too."""
+    from scipy.special import stdtrit
+
+    middle = np.sort(samples)[_middle(n := len(samples))]
+    if len(middle) < 2:
+        return float(middle.mean()) if n else np.nan, np.nan, np.nan
+    winsorised = np.clip(samples, middle[0], middle[-1])
+    error = np.sqrt(winsorised.var() * n / len(middle) / (len(middle) - 1))
+    half = float(stdtrit(len(middle) - 1, 1 - ALPHA / 2) * error)
+    return float(middle.mean()), float(middle.mean()) - half, float(middle.mean()) + half
 
 
 class Paired(NamedTuple):

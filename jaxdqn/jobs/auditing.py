@@ -2,6 +2,7 @@
 
 import shlex
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,7 +31,7 @@ from jaxdqn.views.verdicts import number
 
 # Within a sweep: the transitions solved for each update trained, and the least budget for a model.
 WORK_PER_UPDATE = 6
-LEAST_TRANSITIONS = 100_000
+LEAST_TRANSITIONS, MOST_TRANSITIONS = 100_000, 3_000_000
 
 
 def audit(config: Config, points: int | None, find_limit: bool, screen: Screen) -> Audit:
@@ -63,7 +64,9 @@ def audit(config: Config, points: int | None, find_limit: bool, screen: Screen) 
     return replace(found, folder=out)
 
 
-def within_sweep(results: Results, builder: Builder, machine: Machine) -> list[str]:
+def within_sweep(
+    results: Results, builder: Builder, machine: Machine, trained_before: int = 0
+) -> list[str]:
     """Audit a finished sweep's shapings if that is cheap. Returns what is left to the user."""
     out, combinations = results.folder, _as_posed(results.manifest.combinations, builder)
     tasks: dict[tuple[str, float], list[Settings]] = {}
@@ -81,12 +84,7 @@ def within_sweep(results: Results, builder: Builder, machine: Machine) -> list[s
         map(str, ["--config", out / folder.CONFIG, "--out", out])
     )
     if not set(map(audits.label, shaped)) <= set(map(audits.label, audits.read(out))):
-        updates = sum(
-            Schedule.of(combinations[c]).updates * n for c, _, n in results.manifest.blocks
-        )
-        solved = sum(c.shaping != "potential" for c in _shapings(shaped))
-        work = max(WORK_PER_UPDATE * updates // solved, LEAST_TRANSITIONS)
-        budget = Budget(min(work, auditor.MAX_TRANSITIONS), min(400 * work, Budget().samples))
+        budget = _beside(updates_of(results.manifest) + trained_before, shaped)
         try:
             _check(shaped)
             _require_room(out, shaped)
@@ -99,6 +97,31 @@ def within_sweep(results: Results, builder: Builder, machine: Machine) -> list[s
     if any(row["method"] for row in unsure):
         return ["For a finer audit:", command]
     return []
+
+
+def updates_of(study: manifest.Manifest) -> int:
+    return sum(Schedule.of(study.combinations[c]).updates * n for c, _, n in study.blocks)
+
+
+def _beside(updates: int, shaped: list[Settings]) -> Budget:
+    """What is cheap beside so many updates."""
+    solved = sum(c.shaping != "potential" for c in _shapings(shaped))
+    work = max(WORK_PER_UPDATE * updates // solved, LEAST_TRANSITIONS)
+    return Budget(min(work, MOST_TRANSITIONS), min(400 * work, Budget().samples))
+
+
+def verdicts(
+    combinations: list[Settings], builder: Builder, machine: Machine, updates: int
+) -> list[str]:
+    """The audit's for each combination, if it is cheap beside `updates`; else empty texts."""
+    posed = _as_posed(combinations, builder)
+    if any(c.shaping != "none" for c in posed):
+        with suppress(InputError, TooLargeError):
+            _check(posed)
+            found = _solve(posed, builder, machine, _beside(updates, posed), False)
+            by_label = {audits.label(row): row["verdict"] for row in files.as_rows(found.table)}
+            return [by_label[audits.label(c)] for c in posed]
+    return [""] * len(posed)
 
 
 def _command(shaped: list[Settings]) -> str:
@@ -148,6 +171,10 @@ def _check(combinations: list[Settings]) -> None:
     ):
         if any(c.get(name) != first.get(name) for c in combinations):
             raise InputError(f"An audit takes one value of {flag(name)}.")
+    if any(isinstance(x, str) for x in first.env_params.values()):
+        raise InputError(
+            "An audit needs fixed physics: give --env-param a number in place of random."
+        )
     if first.gamma > auditor.MAX_GAMMA:
         raise InputError(f"An audit needs --gamma {auditor.MAX_GAMMA} or less, to converge.")
 

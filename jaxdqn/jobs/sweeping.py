@@ -1,53 +1,52 @@
 """A sweep from start to end: plan it, claim the folder, train what is missing, and sum up."""
 
-import platform
 import shlex
-import shutil
 from collections.abc import Callable
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxdqn.analysis import sequential, stats
 from jaxdqn.analysis.results import Results
 from jaxdqn.errors import InputError
+from jaxdqn.jobs.training import Workshop
 from jaxdqn.loading.builder import prepare
 from jaxdqn.running import cluster
-from jaxdqn.running.machine import Machine, jax_settings
-from jaxdqn.running.plan import Group, Run, make_plan, size_in_words
-from jaxdqn.running.runner import Job, Runner
+from jaxdqn.running.machine import jax_settings
+from jaxdqn.running.plan import size_in_words
+from jaxdqn.settings.baseline import pair_with_baselines
 from jaxdqn.settings.config import Config
 from jaxdqn.store import files, folder, parts
-from jaxdqn.store.checkpoints import Checkpoints
 from jaxdqn.store.manifest import Manifest
-from jaxdqn.views.console import Meter, Screen
+from jaxdqn.views.console import Screen
 from jaxdqn.views.task_notes import task_notes
-
-LIBRARIES = ("jaxdqn", "jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
 
 
 class Sweep:
     """Making one checks everything that can be checked without compiling, and writes nothing."""
 
-    def __init__(self, config: Config, screen: Screen) -> None:
+    def __init__(self, config: Config, screen: Screen, shop: Workshop | None = None) -> None:
         self.screen = screen
-        self.study, self.builder = prepare(config)
+        self.study, self.builder = prepare(config, shop.builder if shop else None)
         options = self.study.options
-        self.machine = Machine.find(options["device"])
+        self.shop = shop or Workshop(self.builder, options)
+        self.machine = self.shop.machine
         self.share = cluster.share(options["shard"])
         self.folder = Path(options["out"]).expanduser() if options["out"] else None
         if self.share[1] > 1 and self.folder is None:
             raise InputError(cluster.NEEDS_OUT)
-        self._plans: dict[tuple[int, ...], list[Group]] = {}
+        if self.share[1] > 1 and "max_seeds" in self.study.design:
+            raise InputError(
+                "--seeds auto decides between stages, so it cannot be sharded; give a number."
+            )
 
-        self.manifest = self._describe()
+        self.manifest = self.shop.describe(self.study)
         old, grown = (
             folder.merged(self.folder, self.manifest) if self.folder else (None, self.manifest)
         )
-        groups = self._plan(grown)
-        self._require_disk(groups)
+        groups = self.shop.plan(grown, self.folder, self.share)
         screen.grid(self.study)
         for sentence in task_notes(self.study, self.manifest.tasks):
             screen.say(sentence)
@@ -78,75 +77,52 @@ class Sweep:
         self.screen.say(f"Free memory: {size_in_words(self.machine.device_memory)}.")
 
     def run(
-        self, callback: Callable[[files.Table], Any] | None = None, command: str | None = None
+        self,
+        callback: Callable[[files.Table], Any] | None = None,
+        command: str | None = None,
+        before_report: Callable[[Results], None] = lambda results: None,
+        trained_before: int = 0,
     ) -> Results:
-        study, options = self.study, self.study.options
+        """`trained_before` counts updates made elsewhere, which enlarge the audit's budget."""
         with jax_settings(self.machine):
-            for settings in {
-                id(r.settings): r.settings for g in self.groups for r in g.runs
-            }.values():
-                self.builder.try_out(settings)
+            self.shop.try_out(self.groups)
             out = self.folder = self.folder or folder.fresh()
             self.screen.say(f"Results folder: {out}")
             repeat = f"python -m jaxdqn.sweep --config {shlex.quote(str(out / folder.CONFIG))}"
             new = replace(self.manifest, command=command or repeat)
-            with folder.claim(out, new, study.to_toml(out), self.share) as manifest:
-                groups = self._plan(manifest)
-                numbers = (run.number for group in groups for run in group.runs)
-                checkpoints = Checkpoints(out, numbers, self.screen.say)
-                with Meter(self.screen, sum(len(g.runs) * g.env_steps for g in groups)) as meter:
-                    job = Job(
-                        out,
-                        self.machine,
-                        self.builder.hyper,
-                        checkpoints,
-                        options["checkpoint_every"],
-                        meter,
-                        callback,
+            with folder.claim(out, new, self.study.to_toml(out), self.share) as manifest:
+                stage: Manifest | None = manifest
+                while stage:
+                    self.shop.train(
+                        self.shop.plan(stage, out, self.share), out, self.screen, callback
                     )
-                    for group in groups:
-                        Runner(group, job).train()
-                return self._sum_up(out)
+                    stage = self._next_stage(out) if "max_seeds" in manifest.design else None
+                return self._sum_up(out, before_report, trained_before)
 
-    def _describe(self) -> Manifest:
-        study = self.study
-        tasks = [self.builder.facts(settings) for settings in study.combinations]
-        return Manifest(
-            command="",
-            combinations=study.combinations,
-            tasks=tasks,
-            axes=study.axes,
-            baseline=study.baseline,
-            blocks=[[i, study.seeds.start, len(study.seeds)] for i in range(len(tasks))],
-            code=self.builder.fingerprints,
-            versions={"python": platform.python_version()} | {x: version(x) for x in LIBRARIES},
-            device=self.machine.name,
-        )
-
-    def _plan(self, manifest: Manifest) -> list[Group]:
-        """This process's share of the runs that are not yet stored."""
-        stored, (index, count) = parts.index(self.folder) if self.folder else {}, self.share
-        runs = [
-            Run(number, seed, manifest.combinations[combination])
-            for number, (combination, seed) in enumerate(manifest.runs())
-            if number % count == index and number not in stored
+    def _next_stage(self, out: Path) -> Manifest | None:
+        """With the next look's seeds for the comparisons that are still open; None if none is."""
+        results, first = Results(out), self.study.seeds.start
+        manifest, looks = results.manifest, sequential.looks(results.manifest.design["max_seeds"])
+        pairs = pair_with_baselines(manifest.combinations, manifest.axes, manifest.baseline)
+        rows = files.as_rows(results.compare())
+        still = [
+            row for row in rows if row["verdict"] == stats.UNCLEAR and row["seeds"] < looks[-1]
         ]
-        # Planned before the folder is locked and again after; it has seldom changed between.
-        key = (*(run.number for run in runs), *(x for block in manifest.blocks for x in block))
-        if key not in self._plans:
-            self._plans[key] = make_plan(runs, self.builder, self.machine)
-        return self._plans[key]
+        if not still:
+            return None
+        for row in still:
+            seeds = range(first, first + next(n for n in looks if n > row["seeds"]))
+            for c in (pairs[row["combination"]], row["combination"]):
+                manifest = manifest.including(manifest.combinations[c], manifest.tasks[c], seeds)
+        more = len(manifest.runs()) - len(results.manifest.runs())
+        self.screen.say(f"{len(still)} of {len(rows)} comparisons are open: {more:,} more runs.")
+        with folder.exclusive(out):
+            manifest.write(out)
+        return manifest
 
-    def _require_disk(self, groups: list[Group]) -> None:
-        path = (self.folder or Path()).absolute()
-        free = shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
-        if (need := sum(group.results_bytes for group in groups)) > free:
-            raise InputError(
-                f"The results need {size_in_words(need)}, and the disk of --out is too full: "
-                f"{size_in_words(free)} is free."
-            )
-
-    def _sum_up(self, out: Path) -> Results:
+    def _sum_up(
+        self, out: Path, before_report: Callable[[Results], None], trained_before: int
+    ) -> Results:
         """Bring the manifest up to date. The last process to end writes the tables and report."""
         with folder.exclusive(out):
             replace(Manifest.read(out), timing=parts.timing(out)).write(out)
@@ -156,11 +132,12 @@ class Sweep:
                 return results
             folder.tidy(out)
             results.write_tables()
-            left = self._report(results) if self.study.options["report"] else []
+            before_report(results)
+            left = self._report(results, trained_before) if self.study.options["report"] else []
         self.screen.closing(results, left, self.study.options["report"])
         return results
 
-    def _report(self, results: Results) -> list[str]:
+    def _report(self, results: Results, trained_before: int) -> list[str]:
         """The animation, the audit and the page. Returns what is left for the user to run."""
         from jaxdqn.analysis.playback import Player
         from jaxdqn.jobs import auditing
@@ -174,6 +151,6 @@ class Sweep:
                 files.write_bytes(results.folder / page.ANIMATION, gif)
             except InputError as error:  # a fault in a drawing must not cost the report
                 self.screen.say(f"The report has no animation. {error}")
-        left = auditing.within_sweep(results, self.builder, self.machine)
+        left = auditing.within_sweep(results, self.builder, self.machine, trained_before)
         page.write(results)
         return left

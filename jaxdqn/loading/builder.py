@@ -219,7 +219,9 @@ class Builder:
         kinds = self._once(
             ("kinds", s.env), lambda: parameters.kinds_of(self.default_task(s.env).params)
         )
-        return [name for name in s.env_params if kinds.get(name) is float]
+        return [
+            k for k, x in s.env_params.items() if kinds.get(k) is float and not isinstance(x, str)
+        ]
 
     def _problem(self, s: Settings) -> Problem:
         adapts = self.stored.get(s.identity, {"adaptive": True}).get("adaptive", False)
@@ -230,10 +232,12 @@ class Builder:
         return problem
 
 
-def prepare(config: Config) -> tuple[Study, Builder]:
+def prepare(
+    config: Config, builder: Builder | None = None, searching: bool = False
+) -> tuple[Study, Builder]:
     """Resolve `config` and check every combination and all of the user's code."""
-    builder = Builder({})
-    study = resolve(config, builder)
+    builder = builder or Builder({})
+    study = resolve(config, builder, searching)
     for settings in study.combinations:
         builder.problem(settings)
     seams.refuse_unread(study, builder.problem, builder.hyper)

@@ -66,9 +66,11 @@ def check_task(name: str, task: Task) -> None:
         raise InputError(
             f"`terminated` of --env {name} must be one bool, not {described(out.terminated)}."
         )
-    if task.legal:
+    if legal := task.legal:
         with blame(f"legal of --env {name}", "It is legal(state, params)."):
-            mask = jax.eval_shape(lambda x: jnp.asarray(task.legal(x, task.params)), state)  # type: ignore[misc]
+            mask = jax.eval_shape(
+                lambda x: jnp.asarray(legal(task.own_state(x), task.params)), state
+            )
         if mask.shape != (task.num_actions,) or mask.dtype != bool:
             raise InputError(
                 f"legal of --env {name} must return a bool for each of its {task.num_actions} "

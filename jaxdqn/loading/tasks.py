@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from jaxdqn.agent.task import Task
 from jaxdqn.errors import InputError, unknown
-from jaxdqn.loading import classes, plain, spaces, tables, user_code
-from jaxdqn.settings.values import is_reference
+from jaxdqn.loading import classes, parameters, physics, plain, spaces, tables, user_code
+from jaxdqn.settings.values import is_reference, random_range
 
 BUILT_IN = ("mountain_car", "pendulum")
 
@@ -35,6 +35,15 @@ class Source(NamedTuple):
         self, values: dict[str, Any], observation: str = "default", bins: int | None = None
     ) -> Task:
         """The task, with `values` in place of its default parameters."""
+        ranges = {k: random_range(f"env.{k}", x) for k, x in values.items() if isinstance(x, str)}
+        if ranges:
+            kinds = parameters.kinds_of(self.load({}).params)
+            for name in (name for name in ranges if kinds.get(name, float) is not float):
+                raise InputError(
+                    f"--env-param {name} is not a real number, so it cannot be random."
+                )
+            middles = {name: sum(ends) / 2 for name, ends in ranges.items()}
+            return physics.with_random(self.load(values | middles, observation, bins), ranges)
         with user_code.blame(f"--env {self.name}"):
             if not hasattr(self.env, "step_env"):
                 return plain.load(self.name, self.env, values, observation, bins)

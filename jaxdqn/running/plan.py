@@ -88,25 +88,33 @@ def scratch_bytes(trainer: Trainer, state: Any) -> int:
     return 4 * (samples * sample + 2 * draws + recorded + (8 + s.snapshots) * network.size)
 
 
-def make_plan(runs: Iterable[Run], builder: Builder, machine: Machine) -> list[Group]:
-    """Group and size `runs`, compiling nothing. Refuses a run that cannot fit."""
+def make_plan(
+    runs: Iterable[Run], builder: Builder, machine: Machine, known: dict[Hashable, Any]
+) -> list[Group]:
+    """Group and size `runs`, compiling nothing. Refuses a run that cannot fit.
+
+    `known` keeps what was traced for each program, from one plan to the next.
+    """
     keys: dict[int, Hashable] = {}
     grouped = defaultdict(list)
     for run in runs:
         if id(run.settings) not in keys:
             keys[id(run.settings)] = builder.program_key(run.settings)
         grouped[keys[id(run.settings)]].append(run)
-    return [_size(members, builder, machine) for members in grouped.values()]
+    for key in grouped.keys() - known.keys():
+        known[key] = _trace(grouped[key][0].settings, builder, machine)
+    return [_size(members, machine, *known[key]) for key, members in grouped.items()]
 
 
-def _size(runs: list[Run], builder: Builder, machine: Machine) -> Group:
-    settings = runs[0].settings
+def _trace(settings: Settings, builder: Builder, machine: Machine) -> tuple[Trainer, Any, int]:
     trainer = Trainer(builder.problem(settings), builder.hyper(settings))
     state = jax.eval_shape(lambda: trainer.init(jax.random.key(0), trainer.hyper))
     # On a GPU the compiler may need a second copy of replay, to enter or leave the loop.
     spare = nbytes(state.agent.replay) if machine.batched else 0
-    run_bytes = nbytes(state) + spare + scratch_bytes(trainer, state)
+    return trainer, state, nbytes(state) + spare + scratch_bytes(trainer, state)
 
+
+def _size(runs: list[Run], machine: Machine, trainer: Trainer, state: Any, run_bytes: int) -> Group:
     fit = int(USABLE * machine.device_memory) // run_bytes
     on_host = int(USABLE * machine.host_memory) // nbytes(state)  # for checkpoints
     if min(fit, on_host) < 1:

@@ -41,6 +41,7 @@ class Job:
     checkpoint_every: float
     progress: Callable[..., None]  # (env steps, restored=False)
     callback: Callable[[Table], Any] | None
+    programs: dict[Any, dict[Any, Programs]]  # those compiled so far
 
 
 class Runner:
@@ -57,7 +58,10 @@ class Runner:
     def train(self) -> None:
         """Train and store every run. However this ends, runs that finished are stored."""
         group, job, started = self.group, self.job, time.perf_counter()
-        programs = compile_group(group, job.machine)
+        key = group.trainer, group.width, *dict.fromkeys(job.machine.workers[: group.workers])
+        if key not in job.programs:
+            job.programs[key] = compile_group(group, job.machine)
+        programs = job.programs[key]
         self.writer = PartWriter(job.folder, time.perf_counter() - started, group.env_steps)
         self.finished: deque[tuple[list[int], Any]] = deque()
         job.progress(0)

@@ -70,8 +70,12 @@ class Config:
         "a TOML file whose keys are these flags' names")
     case: Sequence[Mapping[str, Any]] | None = _setting("study", None, None,
         "combinations that are not a product, each a mapping of settings")
-    seeds: int | None = _setting("study", v.whole(1, MAX_RUNS), 8,
-        "runs of each combination")
+    seeds: int | str | None = _setting("study", v.seeds, 8,
+        "runs of each combination; auto adds them until each comparison is settled")
+    max_seeds: int | None = _setting("study", v.whole(8, MAX_RUNS), 128,
+        "where --seeds auto stops")
+    margin: float | None = _setting("study", v.number(0), None,
+        "the difference in return that is too small to matter (default: 3%% of the task's range)")
     first_seed: int | None = _setting("study", v.whole(0, 2**31), 0,
         "the first of the consecutive seeds")
     baseline: str | Sequence[str] | Mapping[str, Any] | None = _setting("study", None, None,
@@ -86,7 +90,7 @@ class Config:
     env: Any = _setting("task", v.code(), "mountain_car",
         "mountain_car, pendulum, a gymnax id such as CartPole-v1, Taxi-v4, or file.py:name")
     env_param: Mapping[str, Any] | None = _setting("task", None, None,
-        "parameters of the env, as gravity=0.002,0.0025")
+        "parameters of the env, as gravity=0.002,0.0025 or gravity=random:0.002:0.003")
     observation: Axis[str] = _setting("task", v.text, "default",
         "another observation that the env names, such as the pendulum's angle")
     history: Axis[int] = _setting("task", v.whole(1, 256), 1,

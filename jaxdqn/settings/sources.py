@@ -23,16 +23,27 @@ class Source:
     axes: Axes = field(default_factory=dict)
     cases: list[Axes] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)  # what cannot be an axis
+    ranges: dict[str, values.Open] = field(
+        default_factory=dict
+    )  # axes of which only the ends are listed
+
+    def add(self, name: str, raw: Any) -> None:
+        if found := values.open_range(name, raw):
+            self.ranges[name], raw = (
+                found,
+                f"{'log' if found.log else 'lin'}:{found.low}:{found.high}:2",
+            )
+        self.axes[name] = values.axis(name, kind_of(name), raw)
 
 
-def read_sources(config: Config, objects: dict[str, Any]) -> list[Source]:
+def read_sources(config: Config, objects: dict[str, Any], searching: bool = False) -> list[Source]:
     """The sources of `config`, weakest first. Python objects are filed in `objects` by name."""
     given = {name: value for name, value in vars(config).items() if value is not None}
     sources = [_read(given, Path(), objects)]
     if "config" in given:
         sources.insert(0, _read_file(Path(sources[0].options["config"])))
     presets = [source.options["preset"] for source in sources if "preset" in source.options]
-    if not presets and "config" not in given and not names(sources[0], "env"):
+    if not presets and not searching and "config" not in given and not names(sources[0], "env"):
         presets = [DEFAULT_PRESET]
     if presets:
         known = sorted(path.stem for path in PRESETS.glob("*.toml"))
@@ -52,8 +63,9 @@ def merge(sources: list[Source]) -> Source:
     merged = Source()
     for source in sources:
         kept = [{k: x for k, x in case.items() if k not in source.axes} for case in merged.cases]
+        ranges = {k: x for k, x in merged.ranges.items() if k not in source.axes} | source.ranges
         merged = Source(
-            merged.axes | source.axes, source.cases or kept, merged.options | source.options
+            merged.axes | source.axes, source.cases or kept, merged.options | source.options, ranges
         )
     return merged
 
@@ -117,11 +129,11 @@ def _read(table: Mapping[str, Any], folder: Path, objects: dict[str, Any]) -> So
                 raise InputError(f"{name} must map names to values, as {{ gravity = 0.002 }}.")
             for entry, given in raw.items():
                 column = f"{FAMILIES[name]}{entry}"
-                source.axes[column] = values.axis(column, kind_of(column), given)
+                source.add(column, given)
         elif name == "baseline":
             source.options[name] = read_baseline(raw, folder)
         elif name in RUN_SETTINGS:
-            source.axes[name] = values.axis(name, kind_of(name), raw)
+            source.add(name, raw)
             if name in CODE_SETTINGS:
                 source.axes[name] = [_name(x, folder, objects) for x in source.axes[name]]
         else:
@@ -134,6 +146,8 @@ def _read_cases(raw: Any, folder: Path, objects: dict[str, Any]) -> list[Axes]:
         raise InputError("case must be a list of tables; in TOML, write each as [[case]].")
     cases = [_read(case, folder, objects) for case in raw]
     for case in cases:
+        for name in case.ranges:
+            raise InputError(f"In a case, the range of {flag(name)} needs a count, as lin:0:1:5.")
         for name in [*case.options, *(["case"] if case.cases else [])]:
             raise InputError(f"{flag(name)} holds for the whole study and cannot be in a case.")
     return [case.axes for case in cases]

@@ -50,6 +50,7 @@ class Inspector(Protocol):
         """The keyword-only numbers that the combination's functions take."""
 
 
+FIRST_SEEDS = 8  # of --seeds auto
 LADDER_ENVS = 4  # fewer explore plainly by default
 BUFFER_STEPS = 250  # the default buffer holds at least this many steps of every environment
 
@@ -64,8 +65,17 @@ class Study:
     objects: dict[str, Any]  # what the Python API was given in place of file.py:name
     source: Source
 
-    def to_toml(self, folder: Path) -> str:
+    @property
+    def design(self) -> dict[str, Any]:
+        """What the verdicts must know of how the study was asked for."""
+        design = {"max_seeds": self.options["max_seeds"]} if self.options["seeds"] == "auto" else {}
+        return design | (
+            {} if self.options["margin"] is None else {"margin": self.options["margin"]}
+        )
+
+    def to_toml(self, folder: Path | None) -> str:
         """A config file for `folder` that repeats the study, with the common defaults pinned."""
+        folder = folder or Path("/")  # then paths are absolute
         given = {name for axes in (self.source.axes, *self.source.cases) for name in axes}
         pinned = {}
         for name, spec in RUN_SETTINGS.items():
@@ -86,7 +96,7 @@ class Study:
                 into[name.rpartition(".")[2]] = items if len(items) > 1 else items[0]
             return result
 
-        top = {"seeds": len(self.seeds), "first_seed": self.seeds.start}
+        top = {"seeds": self.options["seeds"], "first_seed": self.seeds.start} | self.design
         top |= {} if self.options["tuned"] else {"tuned": False}
         top |= table(self.source.axes | pinned)
         baseline = self.source.options.get("baseline", {})
@@ -97,16 +107,23 @@ class Study:
         return tomli_w.dumps(top | {key: value for key, value in extra.items() if value})
 
 
-def resolve(config: Config, inspector: Inspector | None = None) -> Study:
+def resolve(config: Config, inspector: Inspector | None = None, searching: bool = False) -> Study:
     """Check `config` and expand it. Combinations that train the same thing count once.
 
     Without an inspector no code is loaded, and what depends on it goes unchecked.
     """
     objects = inspector.objects if inspector else {}
-    sources = read_sources(config, objects)
+    sources = read_sources(config, objects, searching)
     source = merge(sources)
     options = {name: spec.default for name, spec in SPECS.items() if name not in RUN_SETTINGS}
     options |= source.options
+    for name in () if searching else source.ranges:
+        raise InputError(
+            f"The range of {flag(name)} needs a count, as log:1:100:5; without one it is for "
+            "python -m jaxdqn.search."
+        )
+    if options["seeds"] != "auto" and "max_seeds" in sources[-1].options:
+        raise InputError("--max-seeds has no effect without --seeds auto.")
     grids = [source.axes | case for case in source.cases or [{}]]
     size = sum(math.prod(map(len, grid.values())) for grid in grids)
     if size > MAX_COMBINATIONS:
@@ -115,7 +132,7 @@ def resolve(config: Config, inspector: Inspector | None = None) -> Study:
     unique = {}
     for grid in grids:
         for point in itertools.product(*grid.values()):
-            settings = _complete(dict(zip(grid, point, strict=True)), inspector, options["tuned"])
+            settings = complete(dict(zip(grid, point, strict=True)), inspector, options["tuned"])
             unique[settings.identity] = settings
     combinations = list(unique.values())
     _refuse_ignored(sources, combinations)
@@ -125,13 +142,18 @@ def resolve(config: Config, inspector: Inspector | None = None) -> Study:
         ):
             raise InputError("--action-bins has no effect on a task whose actions are discrete.")
         _refuse_unknown_params(grids, combinations, inspector)
-    if (runs := len(combinations) * options["seeds"]) > MAX_RUNS:
+    count, most = (
+        (FIRST_SEEDS, options["max_seeds"])
+        if options["seeds"] == "auto"
+        else [options["seeds"]] * 2
+    )
+    if (runs := len(combinations) * most) > MAX_RUNS:
         raise InputError(f"--seeds makes {runs:,} runs in all; the limit is {MAX_RUNS:,}.")
 
     given = {"shaping", *(name for grid in grids for name in grid)}
     order = [*RUN_SETTINGS, *sorted(given - set(RUN_SETTINGS))]
     axes = [name for name in order if name in given and _varies(name, combinations)]
-    seeds = range(options["first_seed"], options["first_seed"] + options["seeds"])
+    seeds = range(options["first_seed"], options["first_seed"] + count)
     baseline = choose_baseline(combinations, axes, options["baseline"])
     return Study(combinations, axes, seeds, baseline, options, objects, source)
 
@@ -173,7 +195,7 @@ def _defaults(given: dict[str, Any], inspector: Inspector | None, tuned: bool) -
     return defaults
 
 
-def _complete(given: dict[str, Any], inspector: Inspector | None, tuned: bool) -> Settings:
+def complete(given: dict[str, Any], inspector: Inspector | None, tuned: bool) -> Settings:
     """Fill one point of the grid with defaults, check it, and blank what has no effect on it."""
     own = inspector.declared(given.get("env", SPECS["env"].default)) if inspector else {}
     for name, value in given.items():
@@ -196,7 +218,9 @@ def _complete(given: dict[str, Any], inspector: Inspector | None, tuned: bool) -
             s[name] = own.get(name)
     for name in given:
         if name.startswith("env.") and "solved_at" not in given:  # noqa: SIM102
-            if not math.isclose(s[name], own.get(name, s[name]), rel_tol=1e-7):  # as float32
+            if isinstance(s[name], str) or not math.isclose(
+                s[name], own.get(name, s[name]), rel_tol=1e-7
+            ):  # as float32
                 s["solved_at"] = None  # the threshold belongs to the usual physics
     s |= inspector.adapted(s) if inspector else {}
     if "solved_at" not in given and inspector and not inspector.keeps_threshold(s):

@@ -5,7 +5,7 @@ import numbers
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxdqn.errors import InputError, flag, unknown
 
@@ -19,6 +19,14 @@ class Spaced(float):
     """One value of a range. It is rounded where a whole number is needed."""
 
     range: str
+
+
+class Open(NamedTuple):
+    """A range without a count, which is for a search."""
+
+    log: bool
+    low: float
+    high: float
 
 
 def _refuse(name: str, wanted: str, raw: Any) -> InputError:
@@ -140,12 +148,43 @@ def scale(name: str, raw: Any) -> float | str:
     return raw if raw == "auto" else number(0, above=True)(name, raw)
 
 
-def parameter(name: str, raw: Any) -> float | bool:
+def parameter(name: str, raw: Any) -> float | bool | str:
     """A parameter of an env. Whether it must be whole is known only once the env is loaded."""
     if str(raw).lower() in ("true", "false"):
         return switch(name, raw)
+    if isinstance(raw, str) and raw.startswith("random"):
+        return "random:{!r}:{!r}".format(*random_range(name, raw))
     value = number()(name, raw)
     return raw if isinstance(raw, Spaced) else value
+
+
+def random_range(name: str, raw: str) -> tuple[float, float]:
+    word, *ends = raw.split(":")
+    low, high = map(_as_float, ends) if len(ends) == 2 and word == "random" else [math.nan] * 2
+    if not -1e30 < low < high < 1e30:
+        raise _refuse_number(name, "random:LOW:HIGH, with LOW below HIGH", raw)
+    return low, high
+
+
+def seeds(name: str, raw: Any) -> int | str:
+    try:
+        return raw if raw == "auto" else whole(1, 1_000_000)(name, raw)
+    except InputError:
+        raise _refuse(name, "auto, or a whole number from 1 to 1,000,000", raw) from None
+
+
+def open_range(name: str, raw: Any) -> Open | None:
+    """`log:0.1:100` or `lin:0:1`, given alone."""
+    items = raw if isinstance(raw, list | tuple) else [raw]
+    found = [x for x in items if isinstance(x, str) and re.fullmatch(r"(log|lin):[^:]*:[^:]*", x)]
+    if not found:
+        return None
+    spacing, *ends = found[0].split(":")
+    low, high = map(_as_float, ends)
+    if len(items) > 1 or not (0 if spacing == "log" else -math.inf) < low < high < math.inf:
+        wanted = "one range lin:LOW:HIGH with LOW below HIGH, or log: with ends above 0"
+        raise _refuse_number(name, wanted, " ".join(map(str, items)))
+    return Open(spacing == "log", low, high)
 
 
 def comma_list(name: str, raw: str) -> list[str]:

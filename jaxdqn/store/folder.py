@@ -68,9 +68,13 @@ def merged(folder: Path, new: Manifest) -> tuple[Manifest | None, Manifest]:
     return None, new
 
 
+def is_taken(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (*OURS, CONFIG, manifest.NAME))
+
+
 @contextmanager
-def claim(folder: Path, new: Manifest, config: str, share: tuple[int, int]) -> Iterator[Manifest]:
-    """Enter the study into `folder`, and be the only writer of the runs in `share`."""
+def holding(folder: Path, share: tuple[int, int]) -> Iterator[None]:
+    """Be the only writer of the runs in `share`."""
     with ExitStack() as held:
         with exclusive(folder):
             for path in (folder / "locks").glob("*-of-*"):
@@ -79,6 +83,14 @@ def claim(folder: Path, new: Manifest, config: str, share: tuple[int, int]) -> I
                     _require_free(folder, path)
             with usable(folder):
                 held.enter_context(FileLock(folder / "locks" / "{}-of-{}".format(*share)))
+        yield
+
+
+@contextmanager
+def claim(folder: Path, new: Manifest, config: str, share: tuple[int, int]) -> Iterator[Manifest]:
+    """Enter the study into `folder`, and hold its `share`."""
+    with holding(folder, share):
+        with exclusive(folder):
             _, grown = merged(folder, new)
             grown.write(folder)
             files.write_bytes(folder / CONFIG, config.encode())

@@ -29,11 +29,25 @@ class Manifest:
     versions: dict[str, str]
     device: str
     timing: dict[str, float] = field(default_factory=dict)
+    # `margin` if one was given; `max_seeds` if seeds come in stages; `search` for its trials
+    design: dict[str, Any] = field(default_factory=dict)
     format: int = FORMAT  # that of the release that trained its runs
 
     def runs(self) -> list[tuple[int, int]]:
         """The combination and the seed of each run."""
         return [(c, first + i) for c, first, count in self.blocks for i in range(count)]
+
+    def including(self, settings: Settings, task: dict[str, Any], seeds: range) -> "Manifest":
+        """With these runs too. Those that it has keep their numbers."""
+        grown = self
+        if settings not in self.combinations:
+            grown = replace(
+                self, combinations=[*self.combinations, settings], tasks=[*self.tasks, task]
+            )
+        c = grown.combinations.index(settings)
+        return replace(
+            grown, blocks=grown.blocks + _missing(c, [b for b in grown.blocks if b[0] == c], seeds)
+        )
 
     def write(self, folder: Path) -> None:
         first = self.combinations[0]
@@ -125,19 +139,20 @@ class Manifest:
 
         _, first, count = new.blocks[0]
         low, high = min(b[1] for b in self.blocks), max(b[1] + b[2] for b in self.blocks)
-        if low < first or high > first + count:
+        if low < first or high > first + new.design.get("max_seeds", count):
             raise refuse(
                 f"it has seeds {low} to {high - 1}, and --seeds and --first-seed give only "
-                f"{first} to {first + count - 1}"
+                f"{first} to {first + new.design.get('max_seeds', count) - 1}"
             )
 
         order += place.values()
-        before_and_after = [(first, low - first), (high, first + count - high)]
+        own: list[list[list[int]]] = [[] for _ in order]
+        for block in self.blocks:
+            own[block[0]].append(block)
         more = [
-            [c, *seeds]
-            for c in range(len(order))
-            for seeds in (before_and_after if c < len(self.combinations) else [(first, count)])
-            if seeds[1]
+            x
+            for c, blocks in enumerate(own)
+            for x in _missing(c, blocks, range(first, first + count))
         ]
         return replace(
             new,
@@ -146,6 +161,14 @@ class Manifest:
             blocks=self.blocks + more,
             timing=self.timing,
         )
+
+
+def _missing(combination: int, blocks: list[list[int]], seeds: range) -> list[list[int]]:
+    """The blocks that a combination lacks of `seeds`, before and after those that it has."""
+    low = min((first for _, first, _ in blocks), default=seeds.stop)
+    high = max((first + count for _, first, count in blocks), default=seeds.stop)
+    gaps = (seeds.start, low - seeds.start), (high, seeds.stop - high)
+    return [[combination, first, count] for first, count in gaps if count > 0]
 
 
 def _completed(stored: dict[str, Any]) -> Settings:

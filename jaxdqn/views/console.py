@@ -18,7 +18,7 @@ from jaxdqn.settings.combination import differing, env_defaults, label_names, sp
 from jaxdqn.settings.measures import JUDGED
 from jaxdqn.settings.study import Study
 from jaxdqn.store import audits
-from jaxdqn.views import audit_text, verdicts
+from jaxdqn.views import audit_text, search_text, verdicts
 
 MAX_ROWS = 24
 LINE_SECONDS = 5.0
@@ -93,7 +93,14 @@ class Screen:
             self.say(f"{len(rows) - len(shown):,} more combinations are in summary.csv.")
         self.say("Each cell: the IQM over seeds, then the paired difference, with 95% intervals.")
         notes = verdicts.footnotes(results)
-        for sentence in (*notes, "", *verdicts.headline(rows), *audit, *advice):
+        for sentence in (
+            *notes,
+            "",
+            *search_text.headline(results.folder),
+            *verdicts.headline(rows),
+            *audit,
+            *advice,
+        ):
             self.say(sentence)
         if reported and (report := results.folder / "report.html").exists():
             self.say(f"\nReport: {report}")

@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from jaxdqn.analysis.results import Results
 from jaxdqn.settings.combination import spell
 from jaxdqn.settings.measures import JUDGED
-from jaxdqn.store import audits, files
+from jaxdqn.store import audits, files, searches
 from jaxdqn.store.folder import CONFIG
-from jaxdqn.views import audit_text, plots, style, verdicts
+from jaxdqn.views import audit_text, evaluation_text, plots, search_text, style, verdicts
 
 OPEN_ROWS = 16  # of the table; the rest fold away
 MAX_ROWS = 2000
@@ -36,6 +36,10 @@ def figures(results: Results) -> dict[str, Figure]:
     made["diagnostic-exploitation"] = style.figure(partial(plots.exploitation, results))
     for column in DIAGNOSTICS:
         made[f"diagnostic-{column}"] = style.figure(partial(plots.curves, results, column=column))
+    if trials := searches.read(results.folder / searches.TRIALS):
+        made["search"] = search_text.responses(trials)
+    if scores := searches.read(results.folder / searches.EVALUATION):
+        made["evaluation"] = style.figure(partial(evaluation_text.draw, scores))
     return made
 
 
@@ -63,12 +67,17 @@ def write(results: Results) -> Path:
     rows = verdicts.ranking(results)
     first = [row for i, row in enumerate(rows) if i < OPEN_ROWS]
     first += [row for row in rows[OPEN_ROWS:] if row["is_baseline"]][:1]
+    scores = searches.read(folder / searches.EVALUATION)
     audit = audits.of_tasks(folder, manifest.combinations)
     page = environment.get_template("page.html").render(
         results=results,
         manifest=manifest,
         envs=list(dict.fromkeys(c.env for c in manifest.combinations)),
-        headline=verdicts.headline(rows) + audit_text.headline(audit),
+        evaluation=evaluation_text.table(scores) if scores else None,
+        evaluation_caption=evaluation_text.CAPTION,
+        headline=search_text.headline(folder)
+        + verdicts.headline(rows)
+        + audit_text.headline(audit),
         footnotes=verdicts.footnotes(results),
         first=first,
         rows=rows,

@@ -90,6 +90,12 @@ def headline(rows: list[dict[str, Any]]) -> list[str]:
             f"runs diverged, and have no score: {_some(diverged, '; ')}."
         )
     sentences += _findings(rows)
+    needs = [t["seeds_needed"] for row in rows for t in row["against"].values()]
+    if needs := [n for n in needs if n > 0]:
+        about = " to ".join(dict.fromkeys(f"{n:,.0f}" for n in (min(needs), max(needs))))
+        sentences.append(
+            f"About {about} seeds would settle what is open; --seeds auto adds them as needed."
+        )
     if rising := [row["label"] for row in rows if row["still_rising"]]:
         sentences.append(
             f"Still rising at the end of training: {_some(rising)}. More --steps may change "
@@ -101,6 +107,14 @@ def headline(rows: list[dict[str, Any]]) -> list[str]:
 def footnotes(results: Results) -> list[str]:
     """What a reader of the table must know where combinations were not measured alike."""
     notes = env_defaults(results.manifest.combinations, results.manifest.axes)
+    if len(results.combinations) > 1:
+        margins = [
+            f"{number(x.size)}" + f" on {task}" * (len(results.margins) > 1)
+            for task, x in results.margins.items()
+        ]
+        notes.append(
+            f"The margin, a difference in return too small to matter, is {_some(margins)}."
+        )
     tasks: dict[str, list[Combination]] = {}
     for c in results.combinations:
         tasks.setdefault(c.settings.task_label, []).append(c)
@@ -154,6 +168,10 @@ def _findings(rows: list[dict[str, Any]]) -> list[str]:
             found.sort(key=lambda test: -abs(test["difference"]))
             if counts.pop(verdict, 0):
                 clauses.append(f"{verdict} with {_some(list(map(_with_difference, found)))}")
+        if counts.pop(stats.EQUIVALENT, 0):
+            same = [test for test in tests if test["verdict"] == stats.EQUIVALENT]
+            within = number(max(test["margin"] for test in same))
+            clauses.append(f"equivalent within ±{within} with {_some([t['label'] for t in same])}")
         clauses += [f"{count} of {len(tests)} {verdict}" for verdict, count in counts.items()]
         bases = {test["baseline"] for test in tests} - {""}
         base = bases.pop() if len(bases) == 1 else "each one's baseline"
