@@ -4,7 +4,7 @@ The trials are a study of their own in trials/. The confirmation is an ordinary 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from jaxdqn.loading.builder import prepare
 from jaxdqn.running.machine import jax_settings
 from jaxdqn.settings.combination import Settings
 from jaxdqn.settings.config import Config
+from jaxdqn.settings.schedule import Schedule
 from jaxdqn.settings.space import Point, Space, Spending, as_case
 from jaxdqn.settings.study import complete
 from jaxdqn.store import audits, files, folder, parts, searches
@@ -31,7 +32,12 @@ from jaxdqn.views.console import Screen
 
 BATCH = 8  # candidates asked for at once
 FRESH_SEEDS = 1_000_000  # the confirmation's seeds start this far beyond the search's
+MOST_SEEDS = 1024  # of a finalist
 MEASURES = ("auc", "kept_return", "final_return")
+
+
+def _best_first(scored: Iterable[tuple[float, Point]]) -> list[Point]:
+    return [point for _, point in sorted(scored, key=lambda pair: -pair[0])]
 
 
 class Search:
@@ -42,6 +48,8 @@ class Search:
     ) -> None:
         if measure not in MEASURES:
             raise InputError(f"--measure must be one of {', '.join(MEASURES)}, not {measure!r}.")
+        if config.seeds is not None or config.max_seeds is not None:
+            raise InputError("A search chooses its own number of seeds; give it a budget.")
         self.study, builder = prepare(config, searching=True)  # every corner of the space
         self.space, options = Space.of(self.study, for_each), self.study.options
         self.spending = Spending.of(budget, len(self.space.arms))
@@ -57,6 +65,11 @@ class Search:
             design={"search": self.design},
         )
         self.shop.plan(self.shop.describe(self.study), None)
+        if baseline := self.space.baseline():
+            settings = complete(baseline, builder, options["tuned"])
+            builder.problem(settings)
+            for name in [name for name in self.space.marks if settings.get(name) is None]:
+                raise InputError(f"--baseline {name} has no effect with the other settings.")
 
     def run(self, command: str | None = None) -> Results:
         out = self.folder = self.folder or folder.fresh("search-")
@@ -115,6 +128,11 @@ class Search:
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         count, found = self.spending.candidates, dict[Any, tuple[float, Point]]()
+        if points := [arm | point for point in self.space.listed(count)]:
+            for point, (score,) in zip(points, self._train([(p, 1) for p in points]), strict=True):
+                found[self._settings(point).identity] = score, point
+            self.screen.say(f"{search_text.arm(arm)}All {len(found)} candidates tried.")
+            return _best_first(found.values())
         sampler = optuna.samplers.TPESampler(
             seed=self.study.seeds.start, n_startup_trials=max(BATCH, count // 6), constant_liar=True
         )
@@ -122,20 +140,29 @@ class Search:
         while len(found) < count and len(study.get_trials(deepcopy=False)) < 2 * count:
             trials = [study.ask() for _ in range(min(BATCH, count - len(found)))]
             points = [arm | self.space.suggest(trial) for trial in trials]
-            for trial, point, (score,) in zip(
-                trials, points, self._train([(p, 1) for p in points]), strict=True
-            ):
-                study.tell(trial, score)
-                found[self._settings(point).identity] = score, point
-            self.screen.say(f"{search_text.arm(arm)}{len(found)} of {count} candidates tried.")
-        return [point for _, point in sorted(found.values(), key=lambda pair: -pair[0])]
+            keys = [self._settings(point).identity for point in points]
+            if new := {k: p for k, p in zip(keys, points, strict=True) if k not in found}:
+                scores = self._train([(point, 1) for point in new.values()])
+                found |= {k: (x[0], new[k]) for k, x in zip(new, scores, strict=True)}
+                self.screen.say(f"{search_text.arm(arm)}{len(found)} of {count} candidates tried.")
+            for trial, key in zip(trials, keys, strict=True):
+                study.tell(trial, found[key][0])
+        return _best_first(found.values())
 
     def _race(self, points: list[Point]) -> Point:
         """Halve the finalists in rounds. Within the margin, one that keeps the optimum wins."""
-        left, ranked = self.spending.racing, points[: self.spending.finalists]
+        spending = self.spending.having_tried(len(points))
+        sound = [p for p in points if np.isfinite(self.scores[self._settings(p).identity][0])]
+        if not sound:
+            raise InputError(
+                f"Every candidate diverged, so there is no winner; see {self.trials}. "
+                "Try ranges with a smaller --lr or smaller weights."
+            )
+        left, ranked = spending.racing, sound[: spending.finalists]
         seeds, means, alive = 1, {}, list(range(len(ranked)))
         while len(alive) > 1:
             more = left // math.ceil(math.log2(len(alive))) // len(alive)
+            more = min(more, MOST_SEEDS - seeds)
             seeds, left = seeds + more, left - more * len(alive)
             self.screen.say(f"Racing the best {len(alive)} on {seeds} seeds.")
             for i, scores in zip(
@@ -154,12 +181,13 @@ class Search:
         close = [
             i
             for i in sorted(means, key=lambda i: -means[i])
-            if i != best and means[i] >= means[best] - margin
+            if i != best and means[i] > means[best] - margin
         ]
         if not close:
             return ranked[best]
         order = [best, *close]
-        work = auditing.updates_of(self.results.manifest)
+        # Not the folder's count, which is further on in a resumed search.
+        work = Schedule.of(settings[best]).updates * (spending.candidates + spending.racing)
         verdicts = auditing.verdicts(
             [settings[i] for i in order], self.shop.builder, self.shop.machine, work
         )
@@ -175,14 +203,19 @@ class Search:
     def _confirm(self, out: Path, winners: list[Point], command: str | None) -> Results:
         options, fixed = self.study.options, self.space.fixed
         cases = [fixed | point for point in winners]
+        marks = self.space.marks
         if baseline := self.space.baseline():
             cases.insert(0, baseline)
+            # The first case is the baseline, unless another has no shaping.
+            shapings = [self._settings(case).shaping for case in cases]
+            marks = {"shaping": shapings[0]} if shapings[0] != shapings[1] == "none" else {}
         config = Config(
             env=fixed.get("env", "mountain_car"),
             case=[as_case(case, self.shop.builder, options["tuned"]) for case in cases],
             seeds=self.spending.confirming,
             first_seed=options["first_seed"] + FRESH_SEEDS,
             **{name: options[name] for name in ("tuned", "margin", "report")},
+            baseline=marks or None,
             out=out,
         )
         self.screen.say(
@@ -218,9 +251,10 @@ class Search:
             rows.append(row | {"seeds": summary["seeds"], "diverged": summary["diverged"]})
         files.write_csv(results.folder / searches.BEST, files.as_table(rows))
         cases = sweep.study.source.cases[-len(winners) :]
+        options = sweep.study.source.options if len(winners) > 1 else {}  # for the baseline
         only = replace(
             sweep.study,
             combinations=[self._settings(point) for point in winners],
-            source=replace(sweep.study.source, cases=cases),
+            source=replace(sweep.study.source, cases=cases, options=options),
         )
         files.write_bytes(results.folder / searches.CONFIG, only.to_toml(results.folder).encode())

@@ -1,17 +1,21 @@
 """What a search may vary, and how it spends its budget."""
 
-from dataclasses import dataclass
+import itertools
+import math
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 from jaxdqn.errors import InputError, flag, unknown
-from jaxdqn.settings.config import FAMILIES, MAX_COMBINATIONS, kind_of
+from jaxdqn.settings.combination import spell
+from jaxdqn.settings.config import FAMILIES, MAX_COMBINATIONS, Static, kind_of
 from jaxdqn.settings.study import Inspector, Study, complete
-from jaxdqn.settings.values import Open, Spaced
+from jaxdqn.settings.values import Open, Spaced, axis
 
 Point = dict[str, Any]  # a value for each searched setting
 
 LEAST_BUDGET = 30  # runs for each arm
 FINALISTS = 8
+STATIC_VALUES = 5  # of a range, where each value is compiled anew
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,26 @@ class Space:
                 "There is nothing to search: give a range, as --lr log:1e-4:0.1, or a list."
             )
         fixed = {name: values[0] for name, values in source.axes.items() if len(values) == 1}
-        return cls(fixed, source.ranges, lists, arms, study.options["baseline"] or {})
+        ranges, marks = dict(source.ranges), study.options["baseline"] or {}
+        for name in [x.name for x in fields(Static) if x.name in ranges]:
+            log, low, high = ranges.pop(name)
+            spaced = f"{'log' if log else 'lin'}:{low}:{high}:{STATIC_VALUES}"
+            lists[name] = list(dict.fromkeys(_plain(x) for x in axis(name, kind_of(name), spaced)))
+        if for_each and marks and marks not in arms:
+            raise InputError(
+                f"With --for-each, --baseline names one of its values, as "
+                f"{' '.join(f'{k}={spell(x)}' for k, x in arms[0].items())}."
+            )
+        for name in [name for name in marks if name.split(".")[0] == "env"]:
+            raise InputError(f"--baseline {name} changes the task, and a search has only one.")
+        return cls(fixed, ranges, lists, arms, marks)
+
+    def listed(self, most: int) -> list[Point]:
+        """Every point, if there are no more than `most`; else none."""
+        if self.ranges or math.prod(map(len, self.lists.values())) > most:
+            return []
+        every = itertools.product(*self.lists.values())
+        return [dict(zip(self.lists, values, strict=True)) for values in every]
 
     def suggest(self, trial: Any) -> Point:
         """From a trial of Optuna's. Numbers keep four digits, so that a winner can be typed."""
@@ -59,15 +82,14 @@ class Space:
         }
         for name, (log, low, high) in self.ranges.items():
             value = float(f"{trial.suggest_float(name, low, high, log=log):.4g}")
-            value = kind_of(name)(name, Spaced(min(max(value, low), high)))
-            point[name] = float(value) if isinstance(value, float) else value
+            point[name] = _plain(kind_of(name)(name, Spaced(min(max(value, low), high))))
         return point
 
     def baseline(self) -> Point | None:
-        """No shaping, and the default of all that is searched. Arms need none."""
+        """--baseline or else no shaping, and defaults for what is searched. Arms have none."""
         if len(self.arms) > 1:
             return None
-        return {"env": "mountain_car"} | self.fixed | {"shaping": "none"} | self.marks
+        return {"env": "mountain_car"} | self.fixed | (self.marks or {"shaping": "none"})
 
 
 class Spending(NamedTuple):
@@ -90,6 +112,18 @@ class Spending(NamedTuple):
         left = each - confirming * (2 if arms == 1 else 1)
         racing = left // 3
         return cls(left - racing, min(FINALISTS, max(2, racing // 4)), racing, confirming)
+
+    def having_tried(self, count: int) -> "Spending":
+        """What a space of few candidates leaves unspent goes to the race, which admits more."""
+        racing = self.racing + self.candidates - count
+        finalists = self.finalists if count == self.candidates else max(self.finalists, racing // 8)
+        while finalists * math.ceil(math.log2(finalists)) > racing:  # a seed each, every round
+            finalists -= 1
+        return Spending(count, min(finalists, count), racing, self.confirming)
+
+
+def _plain(value: Any) -> Any:
+    return float(value) if isinstance(value, Spaced) else value
 
 
 def as_case(given: Point, inspector: Inspector, tuned: bool) -> dict[str, Any]:

@@ -154,7 +154,7 @@ def resolve(config: Config, inspector: Inspector | None = None, searching: bool 
     order = [*RUN_SETTINGS, *sorted(given - set(RUN_SETTINGS))]
     axes = [name for name in order if name in given and _varies(name, combinations)]
     seeds = range(options["first_seed"], options["first_seed"] + count)
-    baseline = choose_baseline(combinations, axes, options["baseline"])
+    baseline = choose_baseline(combinations, axes, None if searching else options["baseline"])
     return Study(combinations, axes, seeds, baseline, options, objects, source)
 
 

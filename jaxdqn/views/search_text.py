@@ -18,6 +18,8 @@ BINS = 6
 
 def plan(space: Space, spending: Spending) -> str:
     each = f" for each of {len(space.arms)} arms" if len(space.arms) > 1 else ""
+    if listed := space.listed(spending.candidates):
+        spending = spending.having_tried(len(listed))
     return (
         f"Searching {', '.join([*space.lists, *space.ranges])}{each}: "
         f"{spending.candidates} candidates, {spending.racing} more runs for the best "
@@ -81,18 +83,28 @@ def responses(trials: list[dict[str, Any]]) -> "Figure":
     names = [name for name in trials[0] if name not in ("seeds", "score")]
     across = min(len(names), 3)
     down = -(-len(names) // across)
-    made = Figure(figsize=(max(3.2 * across, 4.5), 2.9 * down), layout="constrained")
+    made = Figure(figsize=(max(3.2 * across, 4.5), 2.9 * down + 0.3), layout="constrained")
+    keys: dict[str, Any] = {}
     for i, name in enumerate(names):
         ax, (values, scores) = (
             style.axes(made.add_subplot(down, across, i + 1)),
             _column(trials, name),
         )
         numeric = all(isinstance(x, float) for x in values)
-        raced = [style.COLOURS[3 * (row["seeds"] > 1)] for row in trials if row[name] is not None]
-        ax.scatter(
-            values if numeric else [style.plain(spell(x), 18) for x in values], scores, 14, raced
-        )
+        raced = np.array([row["seeds"] > 1 for row in trials if row[name] is not None], bool)
+        x = np.array(values if numeric else [style.plain(spell(x), 18) for x in values])
+        sound = np.isfinite(scores)
+        for chosen, size, colour, label in (
+            (sound & ~raced, 10, style.COLOURS[0], "one seed"),
+            (sound & raced, 30, style.COLOURS[3], "finalist: IQM of more seeds"),
+        ):
+            if chosen.any():
+                keys[label] = ax.scatter(x[chosen], scores[chosen], size, colour)
+        if not sound.all():
+            foot = np.full((~sound).sum(), 0.02)
+            (keys["diverged"],) = ax.plot(x[~sound], foot, "kx", transform=ax.get_xaxis_transform())
         if numeric:
             style.log_x_if_wide(ax, values)
         ax.set(xlabel=style.plain(name), ylabel="" if i % across else "score in the search")
+    made.legend(keys.values(), keys.keys(), loc="outside lower center", ncols=3, frameon=False)
     return made
