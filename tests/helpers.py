@@ -73,7 +73,7 @@ def declaring(defaults):
         objects={},
         declared=lambda env: defaults,
         keywords=lambda settings: [],
-        shows_pictures=lambda settings: False,
+        kinds=lambda settings: [],
         keeps_threshold=lambda settings: True,
         adapted=lambda settings: {"time_limit": "truncates"},
     )

@@ -51,6 +51,7 @@ class Inspector(Protocol):
 
 
 FIRST_SEEDS = 8  # of --seeds auto
+PLAIN = {"hold", "eps_end"}
 LADDER_ENVS = 4  # fewer explore plainly by default
 BUFFER_STEPS = 250  # the default buffer holds at least this many steps of every environment
 
@@ -82,6 +83,10 @@ class Study:
             seen = {c[name] for c in self.combinations} - ({None} if spec.needs else set())
             if name not in given and len(seen) == 1 and None not in seen:
                 pinned[name] = list(seen)
+        if any(
+            len({c[name] for c in self.combinations}) > 1 for name in ("explore", "cut_returns")
+        ):
+            pinned = {k: x for k, x in pinned.items() if k not in PLAIN}  # they would set those two
         # A value that no combination uses would be refused as having no effect.
         used = {name for c in self.combinations for name, x in c.items() if x is not None}
 
@@ -190,7 +195,7 @@ def _defaults(given: dict[str, Any], inspector: Inspector | None, tuned: bool) -
         defaults["dueling"] = False
     if s.num_envs < LADDER_ENVS:
         defaults["explore"] = "plain"
-    if given.keys() & {"hold", "eps_end"}:  # the textbook's exploration, and its returns
+    if given.keys() & PLAIN:  # the textbook's exploration, and its returns
         defaults |= {"explore": "plain", "cut_returns": False}
     return defaults
 

@@ -100,7 +100,7 @@ def test_an_adaptation_leaves_the_values_as_they_are(settings):
         old = learner.Learner(*normal(2, network.size), old.optimizer, known, known, old.updates)
         seen = scales.Seen.first(network.encoding, obs, 4)._replace(adaptations=5.0)
         seen = seen.with_step(network.encoding, known, obs, jnp.ones(len(obs)))
-        new, _ = learner.adapt(problem, old, seen.with_update(known, jnp.arange(10.0, 50, 10)))
+        new, _ = learner.adapt(problem, old, seen.with_update(known, jnp.arange(10.0, 50, 10), 1.0))
         return new.scales, *(
             [
                 network.outputs(w, obs)

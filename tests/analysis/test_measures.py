@@ -132,19 +132,19 @@ def test_a_real_gain_shows_through_different_schedules(made_up):
 
 
 def test_speed_is_compared_over_the_same_steps_and_the_steps_are_shown(made_up, capsys):
-    results = made_up(CURVES["rising"], num_envs=[16, 64])
+    results = made_up(CURVES["rising"], num_envs=[16, 64], evals=40)
     speed = pd.DataFrame(results.compare()).iloc[0]
-    assert (speed.difference, speed.auc_steps, speed.verdict) == (0, 320_000, stats.UNCLEAR)
-    expected = 1.035 * np.log(np.arange(1, 11) * 32_000).mean()
+    assert (speed.difference, speed.auc_steps, speed.verdict) == (0, 400_000, stats.UNCLEAR)
+    expected = 1.035 * np.log(np.arange(1, 11) * 40_000).mean()
     np.testing.assert_allclose(results.summary()["auc_iqm"], expected, rtol=1e-6)
     Screen().closing(results)
     text = capsys.readouterr().out
-    assert "num_envs=64 steps=1280000" in text and "over the first 320,000 steps" in text
+    assert "num_envs=64 steps=1600000" in text and "over the first 400,000 steps" in text
 
 
 def test_without_common_steps_the_verdict_says_so(made_up):
     results = made_up(steps=[3200, 320_000], evals=2)
-    assert results.compare()["verdict"].tolist() == [stats.NO_STEPS, stats.UNCLEAR]
+    assert results.compare()["verdict"].tolist() == [stats.NO_STEPS, stats.EQUIVALENT]
     assert np.isnan(results.summary()["auc_iqm"]).all()
     assert "has no auc" in page.write(results).read_text("utf-8")
 
@@ -181,9 +181,9 @@ def test_noise_is_seldom_called_rising(shape):
 @pytest.mark.parametrize(
     "settings, verdict",
     [
-        ({"shaping": ["none", "bonus"], "baseline": "coef=1"}, stats.UNCLEAR),
+        ({"shaping": ["none", "bonus"], "baseline": "coef=1"}, stats.EQUIVALENT),
         ({"shaping": ["none", "bonus", "potential"], "baseline": "coef=1"}, "no verdict: no base"),
-        ({"shaping": ["none", "bonus"], "baseline": "bonus"}, stats.UNCLEAR),
+        ({"shaping": ["none", "bonus"], "baseline": "bonus"}, stats.EQUIVALENT),
         ({"shaping": "bonus", "env": ["a", "b"], "baseline": "env=b coef=1"}, "no verdict: no b"),
     ],
 )

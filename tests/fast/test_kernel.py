@@ -225,7 +225,14 @@ ADAPTIVE = {"explore": "ladder", "reward_scale": "auto", "cut_returns": True, "d
 )
 def test_training_is_one_kernel_with_the_usual_result_and_no_copy_of_replay(settings):
     base = {"env": "mountain_car", "num_envs": 7, "buffer_size": 50_000, "batch_size": 20}
-    base |= {"lr": 1e-4, "warmup": 1, "evals": 2, "eval_episodes": 2, "target_period": 40}
+    base |= {
+        "lr": 1e-4,
+        "lr_end": 0.02,
+        "warmup": 1,
+        "evals": 2,
+        "eval_episodes": 2,
+        "target_period": 40,
+    }
     # Where values nearly tie, rounding can change a greedy action, so what shapes them is pinned.
     base |= {"tuned": False, "hidden": "32x32", "double": False, "dueling": False, "n_step": 4}
     if settings.get("explore") != "ladder":

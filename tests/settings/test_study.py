@@ -53,6 +53,7 @@ def test_later_sources_override_earlier_ones(tmp_path):
 def test_the_article_presets_resolve_as_in_0_2_0(preset):
     common, varied = json.loads((ROOT / "tests/data/presets-0.2.0.json").read_text())[preset]
     since = {"rule": "dqn", "optimizer": "adam", "explore": "plain", "time_limit": "truncates"}
+    since["relative_errors"] = False
     for found, own in zip(prepare(Config(preset=preset))[0].combinations, varied, strict=True):
         assert found == dict.fromkeys(found) | common | own | since
 
