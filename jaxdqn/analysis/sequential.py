@@ -12,9 +12,9 @@ import numpy as np
 from jaxdqn.analysis import stats
 from jaxdqn.settings.study import FIRST_SEEDS
 
-# Runs that fail now and then may not have shown yet, so fewer seeds prove no equivalence, unless
-# even a failure across the whole range of returns could not matter.
-EQUIVALENCE_SEEDS = 32
+# Runs that fail now and then may not have shown yet. So equivalence waits until a failure in this
+# share of runs would have, unless even one across the whole range of returns could not matter.
+FAILURE_SHARE = 0.1
 MARGIN_SHARE = 0.03  # of the range of returns
 POWER = 0.84  # the normal quantile of 80%
 
@@ -50,12 +50,19 @@ def _interval(readings: np.ndarray, alpha: float) -> tuple[float, float]:
     return (readings.mean(axis=1) - half).min(), (readings.mean(axis=1) + half).max()
 
 
-def equivalent(readings: np.ndarray, margin: Margin, alpha: float) -> bool:
-    """Two one-sided tests, each at `alpha`, of differences [readings, seeds]."""
+def equivalence_seeds(alpha: float) -> int:
+    """With so many, the chance that `FAILURE_SHARE` gives no failure at all is under `alpha`."""
+    return math.ceil(math.log(alpha) / math.log(1 - FAILURE_SHARE))
+
+
+def equivalent(readings: np.ndarray, margin: Margin, alpha: float, share: float = 1) -> bool:
+    """Two one-sided tests of differences [readings, seeds], each at this `share` of `alpha`."""
     if (n := readings.shape[1]) < stats.MIN_SEEDS:
         return False
-    low, high = _interval(readings, 2 * alpha)
-    unseen = 0 if n >= EQUIVALENCE_SEEDS else 3 / n * margin.range  # the rule of three
+    unseen = 0 if n >= equivalence_seeds(alpha) else (1 - alpha ** (1 / n)) * margin.range
+    if unseen > margin.size:
+        return False
+    low, high = _interval(readings, 2 * alpha * share)
     return bool(max(-low, high) + unseen <= margin.size)
 
 
@@ -68,7 +75,7 @@ def seeds_needed(differences: np.ndarray, margin: Margin, alpha: float) -> float
     size, spread = abs(differences.mean()), differences.std(ddof=1) * (POWER - ndtri(alpha / 2))
     to_differ = (spread / size) ** 2 if size else math.inf
     to_agree = (spread / (margin.size - size)) ** 2 if margin.size > size else math.inf
-    need = max(min(to_differ, max(to_agree, EQUIVALENCE_SEEDS)) + 3, 1.25 * len(differences))
+    need = max(min(to_differ, max(to_agree, equivalence_seeds(alpha))) + 3, 1.25 * len(differences))
     return float(math.ceil(float(f"{need:.2g}"))) if math.isfinite(need) else math.nan
 
 
@@ -81,7 +88,7 @@ def first_verdict(readings: np.ndarray, margin: Margin, alpha: float, most: int)
     for n, share in zip(sizes, np.array(sizes) / sum(sizes), strict=True):
         if not stats.MIN_SEEDS <= n <= readings.shape[1]:
             break
-        if equivalent(readings[:, :n], margin, alpha * share / 2):
+        if equivalent(readings[:, :n], margin, alpha, share / 2):
             return stats.EQUIVALENT, n
         low, high = _interval(readings[:, :n], alpha * share)
         if low > 0 or high < 0:

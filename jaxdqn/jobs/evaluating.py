@@ -77,9 +77,13 @@ def evaluate(
         controlled.setdefault(s.task_label, (s, builder))
         for run in c.runs[~c.diverged].tolist():
             add({"agent": str(run), "label": c.label}, None, s, builder, _greedy(problem), run)
-    for controller, (s, builder) in itertools.product(own, controlled.values()):
-        name, choose = controllers.load(controller, builder.problem(s), builder.hyper(s))
-        add({"agent": name, "label": name}, name, s, builder, choose, None)
+    for name, controller in controllers.named(own).items():
+        for s, builder in controlled.values():
+            choose = controllers.load(name, controller, builder.problem(s), builder.hyper(s))
+            add({"agent": name, "label": name}, name, s, builder, choose, None)
+
+    if not jobs:
+        raise InputError(f"Every run in {results.folder} diverged, so there is nothing to score.")
 
     machine = Machine.find("auto")
 
@@ -113,9 +117,9 @@ def evaluate(
         kept = {evaluation_text.identity(row): row for row in (*searches.read(path), *rows)}
         names = sorted({name for row in kept.values() for name in row if name.startswith("env.")})
         files.write_csv(path, files.as_table([*kept.values()], ["agent", *names, "return"]))
-        page.write(results)
+        report = page.write(results)
     screen.table(*evaluation_text.table(rows))
-    screen.say(f"{evaluation_text.CAPTION}\nSaved: {path}")
+    screen.say(f"{evaluation_text.CAPTION}\nSaved: {path}\nReport: {report}")
     return files.as_table(rows)
 
 

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 CAPTION = (
-    "Each cell: the IQM of a combination's kept networks, with its 95% interval over seeds; for a "
-    "controller or a single run, the mean with its 95% interval over episodes."
+    "Each cell: the mean return on the same episodes. For a combination it is the IQM of its kept "
+    "networks, with a 95% interval over seeds."
 )
 
 
@@ -37,13 +37,8 @@ def _cells(rows: list[dict[str, Any]]) -> dict[str, dict[tuple, tuple[float, flo
         groups[row["label"]][_physics(row)].append(row)
 
     def cell(own: list[dict[str, Any]]) -> tuple[float, float, float]:
-        if len(own) > 1:
-            return tuple(stats.iqm_interval(np.array([[row["return"] for row in own]]))[:, 0])
-        mean, half = (
-            own[0]["return"],
-            1.96 * (np.nan if own[0]["error"] is None else own[0]["error"]),
-        )
-        return mean, mean - half, mean + half
+        # The error of the episodes is left out: all cells share it, so it would hide differences.
+        return tuple(stats.iqm_interval(np.array([[row["return"] for row in own]]))[:, 0])
 
     return {label: {k: cell(x) for k, x in own.items()} for label, own in groups.items()}
 
@@ -66,16 +61,25 @@ def draw(rows: list[dict[str, Any]], ax: "Axes | None" = None) -> "Axes":
     from jaxdqn.views import style
 
     ax, places, entries = style.axes(ax), list(dict.fromkeys(map(_physics, rows))), {}
-    for i, (label, own) in enumerate(list(_cells(rows).items())[-len(style.COLOURS) :]):
+    cells = list(_cells(rows).items())[-len(style.COLOURS) :]
+    for i, (label, own) in enumerate(cells):
         x, (mean, low, high) = [places.index(k) for k in own], np.array([*own.values()]).T
         errors = np.abs(np.nan_to_num([mean - low, high - mean]))
-        entries[label] = ax.errorbar(
-            x, mean, errors, color=style.COLOURS[i], marker=style.MARKERS[i], capsize=3
-        )
+        beside = np.array(x) + 0.5 * ((i + 0.5) / len(cells) - 0.5)
+        look: dict[str, Any] = {
+            "color": style.COLOURS[i],
+            "marker": style.MARKERS[i],
+            "linestyle": "none",
+        }
+        entries[label] = ax.errorbar(beside, mean, errors, capsize=3, **look)
     shown = range(0, len(places), -(-len(places) // 9))
-    ax.set_xticks(
-        shown, [style.plain(_name(places[i])).replace(" ", "\n") for i in shown], fontsize="x-small"
-    )
+    names = sorted({name for physics in places for name, _ in physics})
+    ticks = [
+        "\n".join(spell(own[name]) if name in own else "default" for name in names) or "as trained"
+        for own in (dict(places[i]) for i in shown)
+    ]
+    ax.set_xticks(shown, [style.plain(t.replace("random:", "")) for t in ticks], fontsize="small")
+    ax.set_xlabel("\n".join(map(style.plain, names)))
     ax.set_ylabel("return")
     style.legend(ax, entries)
     return ax

@@ -90,12 +90,12 @@ def headline(rows: list[dict[str, Any]]) -> list[str]:
             f"runs diverged, and have no score: {_some(diverged, '; ')}."
         )
     sentences += _findings(rows)
-    needs = [t["seeds_needed"] for row in rows for t in row["against"].values()]
-    if needs := [n for n in needs if n > 0]:
+    still = [t for row in rows for t in row["against"].values() if t["seeds_needed"] > 0]
+    if needs := [test["seeds_needed"] for test in still]:
         about = " to ".join(dict.fromkeys(f"{n:,.0f}" for n in (min(needs), max(needs))))
-        sentences.append(
-            f"About {about} seeds would settle what is open; --seeds auto adds them as needed."
-        )
+        staged = any((test["decided_at"] or 0) > 0 for test in still)
+        remedy = "raise --max-seeds or --margin" if staged else "--seeds auto adds them as needed"
+        sentences.append(f"About {about} seeds would settle what is open; {remedy}.")
     if rising := [row["label"] for row in rows if row["still_rising"]]:
         sentences.append(
             f"Still rising at the end of training: {_some(rising)}. More --steps may change "
@@ -107,7 +107,7 @@ def headline(rows: list[dict[str, Any]]) -> list[str]:
 def footnotes(results: Results) -> list[str]:
     """What a reader of the table must know where combinations were not measured alike."""
     notes = env_defaults(results.manifest.combinations, results.manifest.axes)
-    if len(results.combinations) > 1:
+    if any(results.compare()["baseline"]):
         margins = [
             f"{number(x.size)}" + f" on {task}" * (len(results.margins) > 1)
             for task, x in results.margins.items()
