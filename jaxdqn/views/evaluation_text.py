@@ -79,7 +79,7 @@ def draw(rows: list[dict[str, Any]], ax: "Axes | None" = None) -> "Axes":
         for own in (dict(places[i]) for i in shown)
     ]
     ax.set_xticks(shown, [style.plain(t.replace("random:", "")) for t in ticks], fontsize="small")
-    ax.set_xlabel("\n".join(map(style.plain, names)))
+    ax.set_xlabel(", ".join(map(style.plain, names)))
     ax.set_ylabel("return")
     style.legend(ax, entries)
     return ax
