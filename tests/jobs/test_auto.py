@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 from typing import NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 import pytest
 
@@ -22,7 +22,7 @@ class Params(NamedTuple):
 BANDIT = SimpleNamespace(
     Params=Params,
     NUM_ACTIONS=16,
-    reset=lambda key, params: jnp.ones(1),
+    reset=lambda key, params: jax.random.normal(key, (4,)),
     step=lambda key, x, action, params: (x, 1.0 * (action == 5), False),
     observe=lambda x, params: x,
 )
