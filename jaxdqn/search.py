@@ -10,14 +10,17 @@ import shlex
 from collections.abc import Sequence
 
 from jaxdqn import cli
+from jaxdqn.errors import InputError
 from jaxdqn.settings.config import SPECS
-from jaxdqn.settings.space import Space, Spending
+from jaxdqn.settings.space import OWN_SEEDS, Space, Spending
 from jaxdqn.settings.study import resolve
 
 BUDGET = 300
 
 
 def main(argv: Sequence[str]) -> None:
+    if {"--seeds", "--max-seeds"} & {word.partition("=")[0] for word in argv}:
+        raise InputError(OWN_SEEDS)
     parser = cli.Parser("search", "[flags]", __doc__)
     parser.add_settings(
         name for name in SPECS if name not in ("case", "seeds", "max_seeds", "shard")

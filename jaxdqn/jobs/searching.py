@@ -23,7 +23,7 @@ from jaxdqn.running.machine import jax_settings
 from jaxdqn.settings.combination import Settings
 from jaxdqn.settings.config import Config
 from jaxdqn.settings.schedule import Schedule
-from jaxdqn.settings.space import Point, Space, Spending, as_case
+from jaxdqn.settings.space import OWN_SEEDS, Point, Space, Spending, as_case
 from jaxdqn.settings.study import complete
 from jaxdqn.store import audits, files, folder, parts, searches
 from jaxdqn.store.manifest import Manifest, changed_code
@@ -49,7 +49,7 @@ class Search:
         if measure not in MEASURES:
             raise InputError(f"--measure must be one of {', '.join(MEASURES)}, not {measure!r}.")
         if config.seeds is not None or config.max_seeds is not None:
-            raise InputError("A search chooses its own number of seeds; give it a budget.")
+            raise InputError(OWN_SEEDS)
         self.study, builder = prepare(config, searching=True)  # every corner of the space
         self.space, options = Space.of(self.study, for_each), self.study.options
         self.spending = Spending.of(budget, len(self.space.arms))
@@ -77,7 +77,7 @@ class Search:
         self.screen.say(f"Results folder: {out}\n{search_text.plan(self.space, self.spending)}")
         with jax_settings(self.shop.machine), folder.holding(self.trials, (0, 1)):
             tried = [self._explore(arm) for arm in self.space.arms]
-            winners = [self._race(points) for points in tried]
+            winners = [self._race(*pair) for pair in zip(self.space.arms, tried, strict=True)]
             replace(self.manifest, timing=parts.timing(self.trials)).write(self.trials)
             folder.tidy(self.trials)
             rows = [self._row(point) for points in tried for point in points]
@@ -149,14 +149,14 @@ class Search:
                 study.tell(trial, found[key][0])
         return _best_first(found.values())
 
-    def _race(self, points: list[Point]) -> Point:
+    def _race(self, arm: Point, points: list[Point]) -> Point:
         """Halve the finalists in rounds. Within the margin, one that keeps the optimum wins."""
         spending = self.spending.having_tried(len(points))
         sound = [p for p in points if np.isfinite(self.scores[self._settings(p).identity][0])]
         if not sound:
             raise InputError(
-                f"Every candidate diverged, so there is no winner; see {self.trials}. "
-                "Try ranges with a smaller --lr or smaller weights."
+                f"{search_text.arm(arm)}Every candidate diverged, so there is no winner; "
+                f"see {self.trials}. Try ranges with a smaller --lr or smaller weights."
             )
         left, ranked = spending.racing, sound[: spending.finalists]
         seeds, means, alive = 1, {}, list(range(len(ranked)))
@@ -164,7 +164,7 @@ class Search:
             more = left // math.ceil(math.log2(len(alive))) // len(alive)
             more = min(more, MOST_SEEDS - seeds)
             seeds, left = seeds + more, left - more * len(alive)
-            self.screen.say(f"Racing the best {len(alive)} on {seeds} seeds.")
+            self.screen.say(f"{search_text.arm(arm)}Racing the best {len(alive)} on {seeds} seeds.")
             for i, scores in zip(
                 alive, self._train([(ranked[i], seeds) for i in alive]), strict=True
             ):

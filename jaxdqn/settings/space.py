@@ -14,6 +14,7 @@ from jaxdqn.settings.values import Open, Spaced, axis
 Point = dict[str, Any]  # a value for each searched setting
 
 LEAST_BUDGET = 30  # runs for each arm
+OWN_SEEDS = "A search chooses its own number of seeds; give it a --budget of runs."
 FINALISTS = 8
 STATIC_VALUES = 5  # of a range, where each value is compiled anew
 
@@ -116,7 +117,7 @@ class Spending(NamedTuple):
     def having_tried(self, count: int) -> "Spending":
         """What a space of few candidates leaves unspent goes to the race, which admits more."""
         racing = self.racing + self.candidates - count
-        finalists = self.finalists if count == self.candidates else max(self.finalists, racing // 8)
+        finalists = max(count, 2) if count <= racing // 4 else self.finalists
         while finalists * math.ceil(math.log2(finalists)) > racing:  # a seed each, every round
             finalists -= 1
         return Spending(count, min(finalists, count), racing, self.confirming)

@@ -60,11 +60,13 @@ def _score(row: dict[str, Any]) -> str:
 
 def headline(folder: Path) -> list[str]:
     """Nothing, unless the folder holds a search."""
+    winners = searches.read(folder / searches.BEST)
+    whose = "The search's" if len(winners) == 1 else "An arm's"
     sentences = [
-        f"The search's winner is {row['label']}: {row['measure']} "
+        f"{whose} winner is {row['label']}: {row['measure']} "
         f"{_score(row)} "
         f"on {row['seeds']:.0f} seeds that the search never used."
-        for row in searches.read(folder / searches.BEST)
+        for row in winners
     ]
     if sentences and (shares := mattered(searches.read(folder / searches.TRIALS))):
         listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
