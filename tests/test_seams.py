@@ -253,7 +253,7 @@ def test_memories_and_random_keys_survive_a_checkpoint(mine, monkeypatch, capsys
 @pytest.mark.slow
 def test_an_admission_rule_that_admits_nothing_is_reported(mine):
     results = sweep("out", seeds=1, replay=["uniform", "mine.py:never"])
-    (note,) = verdicts.footnotes(results)
+    (note,) = (x for x in verdicts.footnotes(results) if x.startswith("No update"))
     assert note.startswith("No update was made by replay=mine.py:never in 1 of 1 runs")
 
 

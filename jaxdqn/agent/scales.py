@@ -13,6 +13,7 @@ from jaxdqn.agent.inputs import Encoding, Scales
 
 MEMORY = 10  # adaptations over which the means and spreads are averaged
 LEAST_SPREAD = 0.001  # of the values, as a share of the largest reward
+JUMP_SPREAD = 0.1  # the same of a rise in that reward, which the targets have yet to show
 UNSEEN = 1e12  # the scale of a feature that has not varied yet: any change fills its input
 
 
@@ -123,6 +124,7 @@ def _adapt_values(scales: Scales, seen: Seen) -> Scales:
     moved, variance = _blend(seen.targets, seen.updates, 1, 1 / MEMORY)
     mean = scales.value_mean + moved * scales.value_spread
     spread = jnp.maximum(jnp.sqrt(variance) * scales.value_spread, LEAST_SPREAD * largest)
+    spread = jnp.maximum(spread, JUMP_SPREAD * (largest - scales.largest_reward))
     return scales._replace(
         value_mean=jnp.where(known, mean, 0),
         value_spread=jnp.where(known, spread, jnp.where(largest > 0, largest, 1)),

@@ -130,6 +130,11 @@ def resolve(config: Config, inspector: Inspector | None = None, searching: bool 
     if options["seeds"] != "auto" and "max_seeds" in sources[-1].options:
         raise InputError("--max-seeds has no effect without --seeds auto.")
     grids = [source.axes | case for case in source.cases or [{}]]
+    # Tuned entries explore too little for more environments. All combinations then go without,
+    # so that a comparison is of the number alone.
+    options["tuned"] &= all(
+        n <= SPECS["num_envs"].default for g in grids for n in g.get("num_envs", ())
+    )
     size = sum(math.prod(map(len, grid.values())) for grid in grids)
     if size > MAX_COMBINATIONS:
         raise InputError(f"The grid has {size:,} combinations; the limit is {MAX_COMBINATIONS:,}.")

@@ -161,7 +161,10 @@ def test_the_grid_shows_every_difference_and_what_hidden_means(capsys, monkeypat
     config = Config(env=["mountain_car", "pendulum"], num_envs=[16, 4096], hidden=["64", "32"])
     Screen().grid(resolve(config))
     text = capsys.readouterr().out
-    assert "num_envs=4096 hidden=32 steps=81920000 buffer_size=1024000" in text
+    assert "num_envs=4096 hidden=32 steps=102400000 buffer_size=1024000" in text
+    assert "reward_scale=auto" in text  # no combination is tuned, if one cannot be
+    Screen().grid(resolve(Config(env=["mountain_car", "pendulum"], hidden=["64", "32"])))
+    text = capsys.readouterr().out
     assert "pendulum has reward_scale=0.02" in text and "lr=0.01" in text
     assert "2 networks of one layer each" in text and "--hidden 64x32" in text
 
