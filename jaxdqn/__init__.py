@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from jaxdqn.agent.loop import Trainer
     from jaxdqn.agent.types import Episode, Rule, Sample, Transition
     from jaxdqn.analysis.policy import Policy
-    from jaxdqn.analysis.results import Results, load
     from jaxdqn.api import check_env, make_trainer, run, run_audit, run_evaluation, run_search
     from jaxdqn.errors import InputError, StorageError
     from jaxdqn.settings.config import Config, Hyper
     from jaxdqn.views import plots
+    from jaxdqn.views.results import Results, load
 
 __all__ = [
     "Config",
@@ -44,7 +44,7 @@ _HOMES = {
     "agent.loop": ("Trainer",),
     "errors": ("InputError", "StorageError"),
     "analysis.policy": ("Policy",),
-    "analysis.results": ("Results", "load"),
+    "views.results": ("Results", "load"),
     "settings.config": ("Config", "Hyper"),
 }
 

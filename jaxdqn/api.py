@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxdqn.agent.loop import Trainer
-from jaxdqn.analysis.results import Results
 from jaxdqn.errors import InputError
 from jaxdqn.fast.xla import preferred_tile
 from jaxdqn.jobs.sweeping import Sweep
@@ -16,6 +15,7 @@ from jaxdqn.settings.config import SPECS, Config
 from jaxdqn.settings.hints import unknown_names
 from jaxdqn.store.files import Table
 from jaxdqn.views.console import Screen
+from jaxdqn.views.results import Results
 
 if TYPE_CHECKING:
     from jaxdqn.exact.auditor import Audit

@@ -1,7 +1,7 @@
 """Write a results folder's tables and report again, with figures for a paper or pictures of runs.
 
 python -m jaxdqn.report runs/coef
-python -m jaxdqn.report runs/coef --figures pdf
+python -m jaxdqn.report runs/coef --figures pdf --tables
 python -m jaxdqn.report runs/coef --run 0 12
 """
 
@@ -24,15 +24,16 @@ def main(argv: Sequence[str]) -> None:
     add = parser.add_argument
     add("folder", type=Path, metavar="FOLDER", help="a results folder, finished or not")
     add("--figures", choices=("pdf", "svg", "png"), help="also write each figure to figures/")
+    add("--tables", action="store_true", help="also write table.tex and table.md")
     add("--run", type=int, nargs="+", default=[], metavar="N", help="draw these runs, in run-N/")
     add("--baseline", nargs="+", metavar="SETTING=VALUE", help="compare with this instead")
     add("--trust", action="store_true", help="let --run import the code that the folder names")
     arguments = parser.read(argv)
 
-    from jaxdqn.analysis.results import Results
     from jaxdqn.store import files
-    from jaxdqn.views import page, style
+    from jaxdqn.views import figures, page, style
     from jaxdqn.views.console import Screen
+    from jaxdqn.views.results import Results
 
     results, screen = Results(arguments.folder, arguments.trust), Screen()
     own = results.manifest
@@ -45,12 +46,17 @@ def main(argv: Sequence[str]) -> None:
     screen.say(results.status)
     if results.finished and results.manifest is own:  # the tables keep the sweep's baseline
         results.write_tables()
-    page.write(results)
+    curves = figures.curves(results) if results.combinations else None
+    page.write(results, curves)
     screen.closing(results)
-    if format := arguments.figures:
-        for name, figure in page.figures(results).items():
+    if arguments.tables:
+        files.write_bytes(results.folder / "table.tex", results.to_latex().encode())
+        files.write_bytes(results.folder / "table.md", results.to_markdown().encode())
+        screen.say(f"Tables: {results.folder / 'table.tex'} and table.md")
+    if (format := arguments.figures) and curves:
+        for name, make in ({"curves": lambda: curves} | figures.others(results)).items():
             path = results.folder / "figures" / f"{name}.{format}"
-            files.write_bytes(path, style.render(figure, format))
+            files.write_bytes(path, style.render(make(), format))
         screen.say(f"Figures: {results.folder / 'figures'}")
     for run in arguments.run:
         for name, data in _pictures(results, run, format or "png"):

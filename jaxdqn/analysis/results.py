@@ -3,7 +3,6 @@
 import warnings
 from collections import defaultdict
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,16 +42,8 @@ def curve_table(runs: Any, steps: Any, curves: np.ndarray) -> Table:
     return table | {name: curves[..., i].ravel() for i, name in enumerate(CURVE_COLUMNS)}
 
 
-def load(folder: str | PathLike[str], *, trust: bool = False) -> "Results":
-    """Open a results folder. Code that it names is run only with `trust=True`."""
-    results = Results(Path(folder), trust)
-    if not results.finished:
-        warnings.warn(results.status, stacklevel=2)
-    return results
-
-
 class Results:
-    """A study's results. Each table is a dict of columns, which `pandas.DataFrame` takes."""
+    """A study's tables, each a dict of columns, and its policies."""
 
     def __init__(self, folder: Path, trust: bool = False, builder: "Builder | None" = None) -> None:
         self.folder, self.manifest = folder, Manifest.read(folder)

@@ -21,13 +21,13 @@ from jaxdqn.fast.tracing import reads
 from jaxdqn.loading.assembly import first_transition
 from jaxdqn.loading.builder import Builder, prepare
 from jaxdqn.running.machine import Machine, cores, jax_settings
-from jaxdqn.settings.combination import Settings, spell
+from jaxdqn.settings.combination import Settings
 from jaxdqn.settings.config import Config
 from jaxdqn.settings.schedule import Schedule
 from jaxdqn.store import audits, files, folder, manifest
-from jaxdqn.views import audit_plots, audit_text, page, style
+from jaxdqn.views import audit_plots, audit_text, page, repeat, style
 from jaxdqn.views.console import Screen
-from jaxdqn.views.verdicts import number
+from jaxdqn.views.verdicts import NAMED, number
 
 # Within a sweep: the transitions solved for each update trained, and the least budget for a model.
 WORK_PER_UPDATE = 6
@@ -54,6 +54,9 @@ def audit(config: Config, points: int | None, find_limit: bool, screen: Screen) 
         except TooLargeError as reason:
             raise InputError(f"--env {first.env} cannot be audited: {reason}.") from None
 
+    if points is not None:  # for the report to repeat
+        given = files.as_column([points] * len(found.table["env"]))
+        found = replace(found, table=found.table | {"points": given})
     out = out or folder.fresh("audit-")
     with folder.exclusive(out):
         _store(found, out)
@@ -76,8 +79,8 @@ def within_sweep(
     if not tasks:
         return []
     if len(tasks) > 1 or len({(c.task_label, c.gamma) for c in combinations}) > 1:
-        commands = [f"  {_command(own)}" for own in tasks.values()]
-        return ["To see whether shaping changed the tasks:", *commands[: audit_text.NAMED]]
+        commands = [f"  {repeat.audit_command(own[0], own)}" for own in tasks.values()]
+        return ["To see whether shaping changed the tasks:", *commands[:NAMED]]
 
     (shaped,) = tasks.values()
     command = "  python -m jaxdqn.audit " + shlex.join(
@@ -122,19 +125,6 @@ def verdicts(
             by_label = {audits.label(row): row["verdict"] for row in files.as_rows(found.table)}
             return [by_label[audits.label(c)] for c in posed]
     return [""] * len(posed)
-
-
-def _command(shaped: list[Settings]) -> str:
-    """The audit of some combinations of one task."""
-    first, words = shaped[0], ["python", "-m", "jaxdqn.audit"]
-    for name in ("env", "gamma", "action_bins", "time_limit", "shaping", "signal", "coef"):
-        values = list(dict.fromkeys(spell(c[name]) for c in shaped if c[name] is not None))
-        words += [flag(name), *values] if values else []
-    for name in dict.fromkeys(name for c in shaped for name in c.params):
-        values = list(dict.fromkeys(spell(c.params[name]) for c in shaped if name in c.params))
-        words += ["--param", f"{name}={','.join(values)}"]
-    physics = [f"{name}={spell(x)}" for name, x in first.env_params.items()]
-    return shlex.join(words + (["--env-param", *physics] if physics else []))
 
 
 def _shapings(combinations: list[Settings]) -> list[Settings]:

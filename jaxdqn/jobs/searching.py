@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from jaxdqn.analysis import sequential, stats
-from jaxdqn.analysis.results import Results
 from jaxdqn.errors import InputError, flag
 from jaxdqn.jobs import auditing
 from jaxdqn.jobs.sweeping import Sweep
@@ -29,6 +28,7 @@ from jaxdqn.store import audits, files, folder, parts, searches
 from jaxdqn.store.manifest import Manifest, changed_code
 from jaxdqn.views import search_text
 from jaxdqn.views.console import Screen
+from jaxdqn.views.results import Results
 
 BATCH = 8  # candidates asked for at once
 FRESH_SEEDS = 1_000_000  # the confirmation's seeds start this far beyond the search's

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from jaxdqn.analysis import sequential, stats
-from jaxdqn.analysis.results import Results
 from jaxdqn.errors import InputError
 from jaxdqn.jobs.training import Workshop
 from jaxdqn.loading.builder import prepare
@@ -21,6 +20,7 @@ from jaxdqn.settings.config import Config
 from jaxdqn.store import files, folder, parts
 from jaxdqn.store.manifest import Manifest
 from jaxdqn.views.console import Screen
+from jaxdqn.views.results import Results
 from jaxdqn.views.task_notes import task_notes
 
 

@@ -96,6 +96,8 @@ class Study:
                 # A range stays one, since whether it is rounded depends on the env.
                 spelt = (x.range if isinstance(x, Spaced) else x for x in axes[name])
                 items = [paths.seen_from(folder, x) for x in dict.fromkeys(spelt)]
+                if searched := self.source.ranges.get(name):
+                    items = [f"{'log' if searched.log else 'lin'}:{searched.low}:{searched.high}"]
                 family = next((k for k, x in FAMILIES.items() if name.startswith(x)), None)
                 into = result.setdefault(family, {}) if family else result
                 into[name.rpartition(".")[2]] = items if len(items) > 1 else items[0]

@@ -28,6 +28,7 @@ MORE_NUMBERS = (
     "loop_earns",
     "coef_limit",
     "coef_safe",
+    "points",
 )
 
 

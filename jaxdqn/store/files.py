@@ -53,6 +53,11 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             draft.unlink()
 
 
+def is_own(path: Path) -> bool:
+    """A link in someone else's folder must not draw the reader's own files into a page."""
+    return path.is_file() and not path.is_symlink()
+
+
 def write_bytes(path: Path, data: bytes) -> None:
     with replacing(path) as file:
         file.write(data)

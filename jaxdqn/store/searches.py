@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxdqn.errors import InputError
+from jaxdqn.store.files import is_own
 
 FOLDER, TRIALS, BEST, CONFIG = "trials", "trials.csv", "best.csv", "best.toml"
 EVALUATION = "evaluation.csv"
@@ -20,7 +21,7 @@ def read(path: Path) -> list[dict[str, Any]]:
         except ValueError:
             return cell.removeprefix("'") or None
 
-    if not path.is_file() or path.is_symlink():
+    if not is_own(path):
         return []
     try:
         with open(path, encoding="utf-8-sig", newline="") as file:

@@ -22,8 +22,12 @@ FONT = ImageFont.load_default(13)
 
 
 def playing(player: Player) -> bytes:
-    """One episode of the kept network."""
-    return _gif(player, [("kept network", player.episodes()[0])])
+    """One episode of the kept network. The file's comment says whose it is."""
+    c = next(c for c in player.results.combinations if player.run in c.runs)
+    seed, kept = (x[c.runs == player.run][0] for x in (c.seeds, c.measured["kept_return"]))
+    whose = f"Run {player.run} ({c.label}, seed {seed}) on {c.settings.task_label}"
+    comment = f"{whose}, with a kept_return of {number(kept)}."
+    return _gif(player, [(f"run {player.run}", player.episodes()[0])], comment)
 
 
 def stages(player: Player) -> bytes:
@@ -37,7 +41,7 @@ def stages(player: Player) -> bytes:
     return _gif(player, [(f"{steps[i]:,} steps", player.episodes(name)[0]) for name, i in shown])
 
 
-def _gif(player: Player, panels: Sequence[tuple[str, Episode]]) -> bytes:
+def _gif(player: Player, panels: Sequence[tuple[str, Episode]], comment: str = "") -> bytes:
     longest = max(len(episode.actions) for _, episode in panels)
     frames = []
     for time in np.unique(np.linspace(0, longest - 1, MAX_FRAMES).round().astype(int)):
@@ -52,7 +56,15 @@ def _gif(player: Player, panels: Sequence[tuple[str, Episode]]) -> bytes:
         frames.append(frame)
     data = io.BytesIO()
     durations = [40] * (len(frames) - 1) + [800]
-    frames[0].save(data, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    frames[0].save(
+        data,
+        "GIF",
+        save_all=True,
+        append_images=frames[1:],
+        duration=durations,
+        loop=0,
+        comment=comment.encode(),
+    )
     return data.getvalue()
 
 

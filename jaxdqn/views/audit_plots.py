@@ -1,6 +1,5 @@
 """An audit's figures."""
 
-from collections import defaultdict
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +9,7 @@ from matplotlib.figure import Figure
 from jaxdqn.store import audits
 from jaxdqn.store.files import as_rows
 from jaxdqn.views import style
-from jaxdqn.views.audit_text import liveliest
+from jaxdqn.views.audit_text import liveliest, regret_lines
 
 if TYPE_CHECKING:
     from jaxdqn.exact.auditor import Audit
@@ -24,21 +23,14 @@ def regret(audit: "Audit", ax: Axes | None = None) -> Axes:
 
     If there is one coefficient and a --param varies, it is against that.
     """
-    ax, lines, entries = style.axes(ax), defaultdict(list), {}
-    rows = [row for row in as_rows(audit.table)[1:] if np.isfinite(row["discounted_regret"])]
-    names = ["coef", *(name for name in audit.table if name.startswith("param."))]
-    columns = {name: [row[name] for row in rows] for name in names}
-    varied = (name for name, x in columns.items() if np.isfinite(x).all() and len(set(x)) > 1)
-    across = next(varied, "coef")
-    for row in rows:
-        name = row["shaping"] + audits.on_signal(row | {across: np.nan})
-        lines[name].append([row[across], row["discounted_regret"], row["discounted_error"]])
+    ax, entries = style.axes(ax), {}
+    across, lines = regret_lines(as_rows(audit.table))
     for i, (name, points) in enumerate(lines.items()):
-        coef, cost, error = np.array(sorted(points)).T
+        coef, cost, error = np.array(points).T
         colour, marker = style.COLOURS[i % 7], style.MARKERS[i % 7]
         entries[name] = ax.errorbar(coef, cost, error, color=colour, marker=marker, capsize=3)
     ax.axhline(0, color=style.FAINT, linewidth=1, zorder=0)
-    style.log_x_if_wide(ax, columns[across])
+    style.log_x_if_wide(ax, [x for points in lines.values() for x, *_ in points])
     ax.set(xlabel=style.plain(across), ylabel="discounted return lost to shaping")
     style.legend(ax, entries)
     return ax

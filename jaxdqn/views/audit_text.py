@@ -1,6 +1,7 @@
 """An audit in words, for the terminal and the report."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,34 +14,23 @@ if TYPE_CHECKING:
     from jaxdqn.exact.auditor import Audit
     from jaxdqn.exact.paths import Path
 
-NAMED = 3  # shapings named in one sentence
 PATH_ROWS = 14
 
 
-def headline(rows: list[dict[str, Any]]) -> list[str]:
-    """One sentence on which shapings change the task, if any were audited."""
-    shaped = [row for row in rows if row["shaping"] != "none"]
-    changed = sorted(filter(audits.changes, shaped), key=lambda row: -row["regret"])
-    kept = [row for row in shaped if row["verdict"].startswith(audits.PRESERVES)]
-    unsure = [row for row in shaped if row["verdict"].startswith(audits.INCONCLUSIVE)]
+def regret_lines(rows: list[dict[str, Any]]) -> tuple[str, dict[str, list[list[float]]]]:
+    """What regret is drawn against, and each shaping's points: [that, discounted regret, error].
 
-    def listed(names: list[str]) -> str:
-        more = f" and {len(names) - NAMED} more" if len(names) > NAMED else ""
-        return ", ".join(names[:NAMED]) + more
-
-    def how(row: dict[str, Any]) -> str:
-        return f"{audits.label(row)} ({row['verdict'].split(' (')[0].split(';')[0]})"
-
-    clauses = [
-        f"{words} {listed([name(row) for row in group])}"
-        for words, group, name in (
-            ("changed by", changed, how),
-            ("kept by", kept, audits.label),
-            ("inconclusive for", unsure, audits.label),
-        )
-        if group
-    ]
-    return [f"The task's optimum (audit): {'; '.join(clauses)}."] if clauses else []
+    That is the coefficient or, if there is only one, a --param that varies.
+    """
+    rows = [row for row in rows[1:] if np.isfinite(row["discounted_regret"])]
+    names = ["coef", *(name for row in rows[:1] for name in row if name.startswith("param."))]
+    columns = {name: [row[name] for row in rows] for name in names}
+    varied = (name for name, x in columns.items() if np.isfinite(x).all() and len(set(x)) > 1)
+    across, lines = next(varied, "coef"), defaultdict(list)
+    for row in sorted(rows, key=lambda row: row[across]):
+        name = row["shaping"] + audits.on_signal(row | {across: np.nan})
+        lines[name].append([row[across], row["discounted_regret"], row["discounted_error"]])
+    return across, lines
 
 
 def details(rows: list[dict[str, Any]]) -> list[str]:

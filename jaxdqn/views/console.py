@@ -12,17 +12,16 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Table
 
-from jaxdqn.analysis import stats
 from jaxdqn.analysis.results import Results
 from jaxdqn.settings.combination import differing, env_defaults, label_names, spell
 from jaxdqn.settings.measures import JUDGED
 from jaxdqn.settings.study import Study
-from jaxdqn.store import audits
-from jaxdqn.views import audit_text, search_text, verdicts
+from jaxdqn.views import answer, verdicts
+from jaxdqn.views.sections import sections
 
 MAX_ROWS = 24
+MAX_TASKS = 6
 LINE_SECONDS = 5.0
-SHORT = {stats.UNCLEAR: "not distinguishable", stats.TOO_FEW: "no verdict"}
 
 
 class Screen:
@@ -73,34 +72,36 @@ class Screen:
             )
 
     def closing(self, results: Results, advice: Iterable[str] = (), reported: bool = True) -> None:
-        rows = verdicts.ranking(results)
-        audit = audit_text.headline(audits.of_tasks(results.folder, results.manifest.combinations))
-        shown = rows[:MAX_ROWS] + [row for row in rows[MAX_ROWS:] if row["is_baseline"]][:1]
+        tasks, ranking = sections(results), verdicts.ranking(results)
+        by_number = {row["combination"]: row for row in ranking}
 
         def cell(row: dict[str, Any], measure: str) -> str:
             if test := row["against"].get(measure):
-                verdict = SHORT.get(test["verdict"], test["verdict"])
-                verdict += f": {test['text']}" if test["text"] else ""
+                verdict = test["short"] + (f": {test['text']}" if test["text"] else "")
                 return "\n".join(filter(None, [row[measure], verdict, test["note"]]))
             return row[measure] + ("\nbaseline" if row["is_baseline"] else "")
 
-        counted = "seeds" if all(row["solved"] is None for row in rows) else "solved"
+        shown, each = [], MAX_ROWS // min(max(len(tasks), 1), MAX_TASKS)
+        for task in tasks[:MAX_TASKS]:
+            base = task.leading[0]
+            shown += [
+                by_number[c.number] for i, c in enumerate(task.ranked) if i < each or c is base
+            ]
+        counted = "seeds" if all(row["solved"] is None for row in ranking) else "solved"
         self.table(
             ["combination", counted, *(f"{name}: {meaning}" for name, meaning in JUDGED.items())],
             ([row["label"], row["counts"], *(cell(row, m) for m in JUDGED)] for row in shown),
         )
-        if len(rows) > len(shown):
-            self.say(f"{len(rows) - len(shown):,} more combinations are in summary.csv.")
-        self.say("Each cell: the IQM over seeds, then the paired difference, with 95% intervals.")
-        notes = verdicts.footnotes(results)
-        for sentence in (
-            *notes,
-            "",
-            *search_text.headline(results.folder),
-            *verdicts.headline(rows),
-            *audit,
-            *advice,
-        ):
+        if len(ranking) > len(shown):
+            self.say(f"{len(ranking) - len(shown):,} more combinations are in summary.csv.")
+        self.say(
+            "Best auc first. Each cell: the IQM over seeds, then the paired difference, with 95% "
+            "intervals."
+        )
+        answers = answer.as_text(answer.answers(results, tasks[:MAX_TASKS], ranking))
+        if len(tasks) > MAX_TASKS:
+            answers += f"\n\nThe report answers for {len(tasks) - MAX_TASKS:,} more tasks."
+        for sentence in (*verdicts.footnotes(results), "", answers, *advice):
             self.say(sentence)
         if reported and (report := results.folder / "report.html").exists():
             self.say(f"\nReport: {report}")

@@ -43,6 +43,11 @@ def _cells(rows: list[dict[str, Any]]) -> dict[str, dict[tuple, tuple[float, flo
     return {label: {k: cell(x) for k, x in own.items()} for label, own in groups.items()}
 
 
+def scores(rows: list[dict[str, Any]]) -> dict[str, dict[str, tuple[float, float, float]]]:
+    """By combination or controller, and then by physics: the return and its interval."""
+    return {k: {_name(p): x for p, x in own.items()} for k, own in _cells(rows).items()}
+
+
 def table(rows: list[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
     """A row for each physics, and a column for each combination or controller."""
     cells = _cells(rows)

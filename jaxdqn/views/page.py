@@ -1,97 +1,135 @@
-"""report.html, and the files that go with it. Building it runs no code that the folder names."""
+"""report.html: one file, with its charts' library in it. Building it runs no user's code."""
 
 import base64
-from functools import partial
+import hashlib
+import io
+import math
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 import jinja2
+import platformdirs
 from matplotlib.figure import Figure
+from PIL import Image
 
 from jaxdqn.analysis.results import Results
 from jaxdqn.settings.combination import spell
 from jaxdqn.settings.measures import JUDGED
 from jaxdqn.store import audits, files, searches
-from jaxdqn.store.folder import CONFIG
-from jaxdqn.views import audit_text, evaluation_text, plots, search_text, style, verdicts
+from jaxdqn.views import (
+    answer,
+    audit_text,
+    evaluation_text,
+    figures,
+    page_data,
+    repeat,
+    search_text,
+    style,
+    tables,
+    verdicts,
+)
+from jaxdqn.views.sections import sections
 
-OPEN_ROWS = 16  # of the table; the rest fold away
-MAX_ROWS = 2000
-DIAGNOSTICS = ("td_loss", "mean_q", "terminated_share")
+WEB = Path(__file__).parent / "web"
 ANIMATION = "best.gif"
+OPEN_TASKS = 4  # the others fold away
+PAPER_ROWS = 50  # of each open task, in the tables to copy
 
 
-def figures(results: Results) -> dict[str, Figure]:
-    """The report's figures, by name."""
-    if not results.combinations:
-        return {}
-    made = {"curves": style.figure(partial(plots.curves, results), 4.8, 7.5)}
-    rows = min(len(results.combinations), plots.MAX_SPREAD + 1)
-    for measure in JUDGED:
-        if plots.response_axes(results):
-            made[f"response-{measure}"] = style.figure(
-                partial(plots.response, results, measure=measure)
-            )
-        draw = partial(plots.spread, results, measure=measure)
-        made[f"spread-{measure}"] = style.figure(draw, max(2.4, 1.5 + 0.26 * rows))
-    made["diagnostic-exploitation"] = style.figure(partial(plots.exploitation, results))
-    for column in DIAGNOSTICS:
-        made[f"diagnostic-{column}"] = style.figure(partial(plots.curves, results, column=column))
-    if trials := searches.read(results.folder / searches.TRIALS):
-        made["search"] = search_text.responses(trials)
-    if scores := searches.read(results.folder / searches.EVALUATION):
-        made["evaluation"] = style.figure(partial(evaluation_text.draw, scores))
-    return made
+def _library() -> str:
+    """Vega, Vega-Lite and vega-embed as one script. Bundling takes a second, so it is kept."""
+    name = f"vega-{version('vl-convert-python')}.js"
+    path = platformdirs.user_cache_path("jaxdqn") / name
+    with suppress(OSError):
+        return path.read_text("utf-8")
+    import vl_convert
+
+    script = vl_convert.javascript_bundle()  # type: ignore[call-arg]
+    with suppress(OSError):
+        files.write_bytes(path, script.encode())
+    return script
 
 
-def write(results: Results) -> Path:
-    """Write report.html and curves.png."""
-    folder, manifest = results.folder, results.manifest
-    images = {name: style.render(figure) for name, figure in figures(results).items()}
-    if images:
-        files.write_bytes(folder / "curves.png", images["curves"])
-    for name in (ANIMATION, *audits.PICTURES):
-        if _is_own(folder / name):
-            images[name] = (folder / name).read_bytes()
+def _embedded(data: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
-    def embedded(name: str) -> str:
-        kind = "gif" if name == ANIMATION else "png"
-        return f"data:image/{kind};base64,{base64.b64encode(images[name]).decode()}"
 
+def _digest(script: str) -> str:
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+
+
+@cache
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("jaxdqn.views", "."),
+        loader=jinja2.FileSystemLoader(WEB),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
     environment.filters |= {"spell": spell, "number": verdicts.number, "audit_label": audits.label}
-    rows = verdicts.ranking(results)
-    first = [row for i, row in enumerate(rows) if i < OPEN_ROWS]
-    first += [row for row in rows[OPEN_ROWS:] if row["is_baseline"]][:1]
+    environment.filters["key"] = lambda x: "" if x is None or math.isnan(x) else f"{x:.7g}"
+    return environment
+
+
+def _caption(gif: bytes) -> str:
+    """That which was stored in the animation, and names its run."""
+    with suppress(OSError):
+        return Image.open(io.BytesIO(gif)).info.get("comment", b"").decode(errors="replace")
+    return ""
+
+
+def write(results: Results, curves: Figure | None = None) -> Path:
+    """Write report.html, and curves.png from `curves` if the caller has made that figure."""
+    folder, manifest, tasks = results.folder, results.manifest, sections(results)
+    if tasks:
+        files.write_bytes(folder / "curves.png", style.render(curves or figures.curves(results)))
+    stored = (name for name in (ANIMATION, *audits.PICTURES) if files.is_own(folder / name))
+    images = {name: (folder / name).read_bytes() for name in stored}
+    ranking, audit = verdicts.ranking(results), audits.of_tasks(folder, manifest.combinations)
     scores = searches.read(folder / searches.EVALUATION)
-    audit = audits.of_tasks(folder, manifest.combinations)
-    page = environment.get_template("page.html").render(
-        results=results,
-        manifest=manifest,
-        envs=list(dict.fromkeys(c.env for c in manifest.combinations)),
-        evaluation=evaluation_text.table(scores) if scores else None,
-        evaluation_caption=evaluation_text.CAPTION,
-        headline=search_text.headline(folder)
-        + verdicts.headline(rows)
-        + audit_text.headline(audit),
-        footnotes=verdicts.footnotes(results),
-        first=first,
-        rows=rows,
-        max_rows=MAX_ROWS,
-        judged=JUDGED,
-        images={name: embedded(name) for name in images},
-        audit=audit,
-        audit_details=audit_text.details(audit),
-        config=(folder / CONFIG).read_text("utf-8", "replace") if _is_own(folder / CONFIG) else "",
+    own = "".join((WEB / name).read_text("utf-8") for name in ("charts.js", "page.js"))
+    scripts = [_library(), f'(() => {{\n"use strict";\n{own}}})();']
+    page = (
+        _templates()
+        .get_template("page.html")
+        .render(
+            results=results,
+            manifest=manifest,
+            envs=list(dict.fromkeys(c.env for c in manifest.combinations)),
+            sections=tasks,
+            open_tasks=OPEN_TASKS,
+            answers=answer.answers(results, tasks, ranking),
+            rows={row["combination"]: row for row in ranking},
+            judged=JUDGED,
+            footnotes=verdicts.footnotes(results),
+            search=search_text.findings(folder),
+            evaluation=evaluation_text.table(scores) if scores else None,
+            evaluation_caption=evaluation_text.CAPTION,
+            audit=audit,
+            audit_details=audit_text.details(audit),
+            images={name: _embedded(data, name[-3:]) for name, data in images.items()},
+            played=_caption(images.get(ANIMATION, b"")),
+            paper={
+                x: tables.written(x, tasks[:OPEN_TASKS], ranking, PAPER_ROWS)
+                for x in tables.FORMATS
+            },
+            paper_rows=PAPER_ROWS,
+            recipe=repeat.recipe(results),
+            settings=repeat.every_setting(manifest.combinations),
+            data=page_data.as_json(results, tasks),
+            scripts={_digest(script): script for script in scripts},
+        )
     )
     files.write_bytes(folder / "report.html", page.encode())
     return folder / "report.html"
 
 
-def _is_own(path: Path) -> bool:
-    """A link in someone else's folder must not draw the reader's own files into the page."""
-    return path.is_file() and not path.is_symlink()
+def for_notebook(results: Results) -> str:
+    """The answers and the main chart, as HTML without scripts."""
+    tasks = sections(results)
+    chart = _embedded(style.render(figures.curves(results)), "png") if tasks else None
+    answers = answer.answers(results, tasks[: figures.MAX_PANELS], verdicts.ranking(results))
+    template = _templates().get_template("notebook.html")
+    return template.render(results=results, answers=answers, chart=chart)

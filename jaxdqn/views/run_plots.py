@@ -2,7 +2,6 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter
 
 from jaxdqn.analysis.results import Results
 from jaxdqn.views import style
@@ -17,9 +16,9 @@ def evaluations(results: Results, run: int, ax: Axes | None = None) -> Axes:
     size = 5 if len(returns) <= 200 else 2
     (dots,) = ax.plot(c.steps, returns, ".", color=style.COLOURS[0], markersize=size)
     (line,) = ax.step(c.steps, np.fmax.accumulate(returns), where="post", color=style.COLOURS[3])
-    title = f"run {run}: {style.plain(c.label, 26)}, seed {c.seeds[c.runs == run][0]}"
+    title = f"run {run}: {style.plain(c.label, 44)}, seed {c.seeds[c.runs == run][0]}"
     ax.set(xlabel="env steps", ylabel="greedy return", title=title)
-    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    style.whole_steps(ax)
     entries = {"evaluation": dots, "high score": line}
     if np.isfinite(step := c.diverged_at[c.runs == run][0]):
         entries["diverged"] = ax.axvline(step, color=style.BASELINE, linestyle="--")

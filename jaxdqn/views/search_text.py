@@ -31,6 +31,10 @@ def arm(point: Point) -> str:
     return "".join(f"{name}={spell(value)}: " for name, value in point.items())
 
 
+def searched(trials: list[dict[str, Any]]) -> list[str]:
+    return [name for row in trials[:1] for name in row if name not in ("seeds", "score")]
+
+
 def _column(trials: list[dict[str, Any]], name: str) -> tuple[list[Any], np.ndarray]:
     """A setting's values where it had an effect, and those trials' scores; NaN if one diverged."""
     rows = [row for row in trials if row[name] is not None]
@@ -40,7 +44,7 @@ def _column(trials: list[dict[str, Any]], name: str) -> tuple[list[Any], np.ndar
 def mattered(trials: list[dict[str, Any]]) -> dict[str, float]:
     """For each setting alone, the share of the variance in the trials' ranks that it explains."""
     shares = {}
-    for name in [name for name in trials[0] if name not in ("seeds", "score")] if trials else []:
+    for name in searched(trials):
         values, scores = _column(trials, name)
         scores = np.nan_to_num(scores, nan=-np.inf)
         ranks = sum(np.searchsorted(np.sort(scores), scores, side) for side in ("left", "right"))  # type: ignore[call-overload]
@@ -58,22 +62,20 @@ def _score(row: dict[str, Any]) -> str:
     return with_interval(score, low, high)
 
 
-def headline(folder: Path) -> list[str]:
-    """Nothing, unless the folder holds a search."""
-    winners = searches.read(folder / searches.BEST)
-    whose = "The search's" if len(winners) == 1 else "An arm's"
-    sentences = [
-        f"{whose} winner is {row['label']}: {row['measure']} "
-        f"{_score(row)} "
-        f"on {row['seeds']:.0f} seeds that the search never used."
-        for row in winners
-    ]
-    if sentences and (shares := mattered(searches.read(folder / searches.TRIALS))):
-        listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
-        sentences.append(
-            f"What mattered, as each setting's share of the trials' ranking: {listed}."
+def findings(folder: Path) -> list[tuple[str, str]]:
+    """Leads and their sentences; none unless the folder holds a search."""
+    lines = [
+        (
+            "Winner",
+            f"{row['label']}, with {row['measure']} {_score(row)} on {row['seeds']:.0f} seeds "
+            "that the search never used.",
         )
-    return sentences
+        for row in searches.read(folder / searches.BEST)
+    ]
+    if lines and (shares := mattered(searches.read(folder / searches.TRIALS))):
+        listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+        lines.append(("What mattered", f"{listed} of the trials' ranking."))
+    return lines
 
 
 def responses(trials: list[dict[str, Any]]) -> "Figure":
@@ -82,7 +84,7 @@ def responses(trials: list[dict[str, Any]]) -> "Figure":
 
     from jaxdqn.views import style
 
-    names = [name for name in trials[0] if name not in ("seeds", "score")]
+    names = searched(trials)
     across = min(len(names), 3)
     down = -(-len(names) // across)
     made = Figure(figsize=(max(3.2 * across, 4.5), 2.9 * down + 0.3), layout="constrained")

@@ -1,6 +1,7 @@
 """What all figures share."""
 
 import io
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers. Markers differ too.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#B8A800")
@@ -19,9 +20,8 @@ FAINT = "#BBBBBB"
 
 
 def plain(text: str, most: int = 60) -> str:
-    """The user's text, kept short and never read as mathematics."""
-    text = text if len(text) <= most else f"{text[: most // 2]}…{text[-most // 2 :]}"
-    return text.replace("$", r"\$")
+    """The user's text, whole, in lines of `most` letters, and never read as mathematics."""
+    return "\n".join(textwrap.fill(line, most) for line in text.split("\n")).replace("$", r"\$")
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -41,7 +41,7 @@ def legend(ax: Axes, entries: dict[str, Any]) -> None:
             entries.values(),
             map(plain, entries),
             loc="upper center",
-            bbox_to_anchor=(0.5, -0.16),
+            bbox_to_anchor=(0.5, -0.16 - 0.07 * ax.get_xlabel().count("\n")),
             ncols=1 if max(map(len, entries)) > 36 else 2 if max(map(len, entries)) > 20 else 3,
             frameon=False,
             fontsize="small",
@@ -55,6 +55,11 @@ def action_colours(count: int, names: tuple[str, ...]) -> tuple[np.ndarray, list
     return colours, [
         Patch(color=c, label=plain(x)) for c, x in zip(colours[:7], labels, strict=False)
     ]
+
+
+def whole_steps(ax: Axes) -> None:
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    ax.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}"))
 
 
 def log_x_if_wide(ax: Axes, values: Any) -> None:

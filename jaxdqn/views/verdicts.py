@@ -1,7 +1,6 @@
-"""The ranking and the verdict in words, for the terminal and the report alike."""
+"""Numbers, the ranking and its footnotes in words, for the terminal and the report alike."""
 
 import math
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from jaxdqn.settings.measures import CURVE_COLUMNS, JUDGED
 from jaxdqn.store.files import as_rows
 
 NAMED = 3  # combinations named in one sentence
+SHORT = {stats.UNCLEAR: "not distinguishable", stats.TOO_FEW: "no verdict"}
 
 
 def number(value: float, sign: str = "") -> str:
@@ -27,9 +27,13 @@ def number(value: float, sign: str = "") -> str:
     return f"{value:{sign},.{0 if abs(value) >= 1e4 else 1 if abs(value) >= 10 else 2}f}"
 
 
-def with_interval(value: float, low: float, high: float, sign: str = "") -> str:
-    interval = "" if math.isnan(low) else f" [{number(low, sign)}, {number(high, sign)}]"
-    return number(value, sign) + interval
+def with_interval(
+    value: float, low: float, high: float, sign: str = "", whole: bool = False
+) -> str:
+    def text(x: float) -> str:
+        return f"{x:,.0f}" if whole and not math.isnan(x) else number(x, sign)
+
+    return text(value) + ("" if math.isnan(low) else f" [{text(low)}, {text(high)}]")
 
 
 def ranking(results: Results) -> list[dict[str, Any]]:
@@ -38,6 +42,7 @@ def ranking(results: Results) -> list[dict[str, Any]]:
     for test in as_rows(results.compare()):
         text = with_interval(test["difference"], test["low"], test["high"], "+")
         test["text"] = "" if math.isnan(test["difference"]) else text
+        test["short"] = SHORT.get(test["verdict"], test["verdict"])
         against.setdefault(test["combination"], {})[test["measure"]] = test
     rows = [dict(row) for row in results.summary_rows]
     baselines = {test["baseline"] for tests in against.values() for test in tests.values()}
@@ -45,7 +50,8 @@ def ranking(results: Results) -> list[dict[str, Any]]:
         row["against"] = against.get(c.number, {})
         row["is_baseline"], row["divergence"] = row["label"] in baselines, _divergence(c)
         for name in (*JUDGED, "final_return", "steps_to_solve"):
-            row[name] = with_interval(*(row[f"{name}_{end}"] for end in ("iqm", "low", "high")))
+            iqm, low, high = (row[f"{name}_{end}"] for end in ("iqm", "low", "high"))
+            row[name] = with_interval(iqm, low, high, whole=name == "steps_to_solve")
             if row["diverged"] and not math.isnan(row[f"{name}_iqm"]):
                 row[name] += f" from {row['scored']} of {row['seeds']} runs"
             if not row["scored"]:
@@ -76,32 +82,9 @@ def _divergence(c: Combination) -> str:
     return f"{c.divergence} ({'the first ' * (len(known) > 1)}by step {at:,.0f}: {why})"
 
 
-def _some(names: list[str], joint: str = ", ") -> str:
+def some(names: list[str], joint: str = ", ") -> str:
     more = f" and {len(names) - NAMED:,} more" if len(names) > NAMED else ""
     return joint.join(names[:NAMED]) + more
-
-
-def headline(rows: list[dict[str, Any]]) -> list[str]:
-    """What the study found: any divergence, each judged measure, and any curve still rising."""
-    sentences = []
-    if diverged := [f"{row['label']} {row['divergence']}" for row in rows if row["diverged"]]:
-        sentences.append(
-            f"{sum(row['diverged'] for row in rows):,} of {sum(row['seeds'] for row in rows):,} "
-            f"runs diverged, and have no score: {_some(diverged, '; ')}."
-        )
-    sentences += _findings(rows)
-    still = [t for row in rows for t in row["against"].values() if t["seeds_needed"] > 0]
-    if needs := [test["seeds_needed"] for test in still]:
-        about = " to ".join(dict.fromkeys(f"{n:,.0f}" for n in (min(needs), max(needs))))
-        staged = any((test["decided_at"] or 0) > 0 for test in still)
-        remedy = "raise --max-seeds or --margin" if staged else "--seeds auto adds them as needed"
-        sentences.append(f"About {about} seeds would settle what is open; {remedy}.")
-    if rising := [row["label"] for row in rows if row["still_rising"]]:
-        sentences.append(
-            f"Still rising at the end of training: {_some(rising)}. More --steps may change "
-            "the result."
-        )
-    return sentences
 
 
 def footnotes(results: Results) -> list[str]:
@@ -112,9 +95,7 @@ def footnotes(results: Results) -> list[str]:
             f"{number(x.size)}" + f" on {task}" * (len(results.margins) > 1)
             for task, x in results.margins.items()
         ]
-        notes.append(
-            f"The margin, a difference in return too small to matter, is {_some(margins)}."
-        )
+        notes.append(f"The margin, a difference in return too small to matter, is {some(margins)}.")
     tasks: dict[str, list[Combination]] = {}
     for c in results.combinations:
         tasks.setdefault(c.settings.task_label, []).append(c)
@@ -129,14 +110,14 @@ def footnotes(results: Results) -> list[str]:
     ]
     if spans:
         notes.append(
-            f"Runs were evaluated at different steps, so {_some(spans, '; ')}. More evaluations "
+            f"Runs were evaluated at different steps, so {some(spans, '; ')}. More evaluations "
             "flatter kept_return, solved and steps_to_solve."
         )
     if idle := [
         f"{c.label} in {n} of {len(c.seeds)} runs" for c in results.combinations if (n := _idle(c))
     ]:
         notes.append(
-            f"No update was made by {_some(idle, '; ')}: too few episodes ended and were admitted "
+            f"No update was made by {some(idle, '; ')}: too few episodes ended and were admitted "
             "to fill a batch."
         )
     return notes
@@ -146,41 +127,3 @@ def _idle(c: Combination) -> int:
     """How many runs never learnt, for want of admitted episodes."""
     losses = c.curves[~c.diverged, :, CURVE_COLUMNS.index("td_loss")]
     return int(np.isnan(losses).all(axis=1).sum()) if c.settings.static.gated else 0
-
-
-def _findings(rows: list[dict[str, Any]]) -> list[str]:
-    if not any(test["baseline"] for row in rows for test in row["against"].values()):
-        return [
-            "There is no comparison to make: that takes finished runs of two combinations with "
-            "the same env and physics, or a --baseline that names the parameter."
-        ]
-    sentences = []
-    for measure, meaning in JUDGED.items():
-        tests = [row["against"][measure] for row in rows if row["against"]]
-        counts = Counter("diverged" if test["diverged"] else test["verdict"] for test in tests)
-        if counts[stats.TOO_FEW] == len(tests):
-            return [f"There are fewer than {stats.MIN_SEEDS} seeds, so there is no verdict."]
-        clauses = []
-        if counts.pop("diverged", 0):
-            clauses.append(f"diverged with {_some([t['label'] for t in tests if t['diverged']])}")
-        for verdict in (stats.BETTER, stats.WORSE):
-            found = [test for test in tests if test["verdict"] == verdict]
-            found.sort(key=lambda test: -abs(test["difference"]))
-            if counts.pop(verdict, 0):
-                clauses.append(f"{verdict} with {_some(list(map(_with_difference, found)))}")
-        if counts.pop(stats.EQUIVALENT, 0):
-            same = [test for test in tests if test["verdict"] == stats.EQUIVALENT]
-            within = number(max(test["margin"] for test in same))
-            clauses.append(f"equivalent within ±{within} with {_some([t['label'] for t in same])}")
-        clauses += [f"{count} of {len(tests)} {verdict}" for verdict, count in counts.items()]
-        bases = {test["baseline"] for test in tests} - {""}
-        base = bases.pop() if len(bases) == 1 else "each one's baseline"
-        sentences.append(
-            f"{meaning.capitalize()} ({measure}), against {base}: {'; '.join(clauses)}."
-        )
-    return sentences
-
-
-def _with_difference(test: dict[str, Any]) -> str:
-    span = f" {test['note']}" if test["note"] and test["measure"] == "auc" else ""
-    return f"{test['label']} ({number(test['difference'], '+')}{span})"

@@ -1,5 +1,7 @@
 """Tables, verdicts and figures of folders whose curves are made up, so that the answer is known."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,52 +10,16 @@ from matplotlib.figure import Figure
 from benchmarks.calibration import called_rising
 from jaxdqn import Config, plots
 from jaxdqn.analysis import stats
-from jaxdqn.analysis.results import Results
-from jaxdqn.settings.measures import CAUSES, CURVE_COLUMNS, MEASURES
-from jaxdqn.settings.schedule import Schedule
+from jaxdqn.settings.measures import CAUSES, MEASURES
 from jaxdqn.settings.study import resolve
-from jaxdqn.store import files
-from jaxdqn.store.manifest import Manifest
-from jaxdqn.views import page, verdicts
+from jaxdqn.views import figures, page, verdicts
 from jaxdqn.views.console import Screen
-from tests.helpers import declaring
-
-
-def flat(s, steps):
-    return np.full(len(steps), -10.0)
+from tests.made_up import made_up_results
 
 
 @pytest.fixture
 def made_up(tmp_path):
-    """Results with the returns `curve(settings, steps)`, plus a little that depends on the seed."""
-
-    def make(curve=flat, diverges=lambda s, seed: False, recorded=True, **settings):
-        defaults = {"env": "toy", "seeds": 8, "steps": None if "num_envs" in settings else 33_600}
-        study = resolve(Config(**defaults | settings), declaring({"signal": "speed"}))
-        cases, count = study.combinations, len(study.seeds)
-        tasks, blocks = [{"optimal_return": None}] * len(cases), []
-        for i, s in enumerate(cases):
-            steps, seeds = np.array(Schedule.of(s).eval_steps), np.arange(count)
-            returns = curve(s, steps) * (1 + 0.01 * seeds[:, None])
-            bad = np.array([diverges(s, seed) for seed in seeds])
-            part = {
-                "run": i * count + seeds,
-                "curve": np.repeat(returns[..., None], len(CURVE_COLUMNS), 2).astype("f"),
-                "test_returns": np.column_stack([returns.max(1), returns[:, -1]]).astype("f"),
-                "diverged": bad,
-            }
-            if recorded:
-                part |= {"diverged_at": np.where(bad, 1, -1), "diverged_why": np.where(bad, 2, -1)}
-            files.write_arrays(tmp_path / "parts" / f"{i * count:07}.npz", part)
-            blocks.append([i, 0, count])
-        Manifest("", cases, tasks, study.axes, study.baseline, blocks, {}, {}, "").write(tmp_path)
-        return Results(tmp_path)
-
-    return make
-
-
-def headline(results):
-    return verdicts.headline(verdicts.ranking(results))
+    return partial(made_up_results, tmp_path)
 
 
 def drawn(plot, *args, **options):
@@ -74,9 +40,11 @@ def test_a_diverged_run_has_no_score_and_is_lent_none(made_up):
     assert set(runs.query("lr == 2").diverged_at) == {16_800}
     assert set(runs.query("lr == 2").diverged_why) == {CAUSES[2]}
     assert runs.query("lr == 1")[["diverged_at", "diverged_why"]].isna().all(axis=None)
-    assert f"by step 16,800: {CAUSES[2]}" in headline(results)[0]
-    assert drawn(plots.response, results).images[0].get_array().mask.sum() == 2
-    assert sum(np.isnan(x.get_ydata()).all() for x in drawn(plots.curves, results).lines) == 2
+    assert f"by step 16,800: {CAUSES[2]}" in results.answer()
+    for task in ("toy cost=1", "toy cost=100"):
+        assert np.isnan(drawn(plots.response, results, task=task).lines[0].get_ydata()[1])
+        sound, lost = drawn(plots.curves, results, task=task).lines
+        assert np.isfinite(sound.get_ydata()).all() and np.isnan(lost.get_ydata()).all()
 
 
 def test_survivors_never_make_a_combination_better(made_up, capsys):
@@ -101,7 +69,7 @@ def test_survivors_never_make_a_combination_better(made_up, capsys):
 def test_an_older_part_does_not_say_when_or_why(made_up):
     results = made_up(diverges=lambda s, seed: True, recorded=False)
     assert np.isnan(results.runs()["diverged_at"]).all() and not any(results.runs()["diverged_why"])
-    assert headline(results)[0].endswith("toy diverged in 8 of 8 runs.")
+    assert results.answer().endswith("toy diverged in 8 of 8 runs.")
 
 
 CURVES = {
@@ -172,7 +140,7 @@ def test_the_grid_shows_every_difference_and_what_hidden_means(capsys, monkeypat
 def test_a_curve_still_rising_is_named_and_a_plateau_is_not(made_up):
     results = made_up(lambda s, steps: np.minimum(steps / 33_600, s.lr), lr=[0.7, 1])
     assert results.summary()["still_rising"].tolist() == [False, True]
-    assert headline(results)[-1].startswith("Still rising at the end of training: lr=1.")
+    assert "Still rising: lr=1, at the end of training." in results.answer()
 
 
 @pytest.mark.parametrize("shape", ["normal", "skewed", "failures"])
@@ -199,8 +167,9 @@ def test_every_combination_is_compared_or_told_why_not(made_up, settings, verdic
 
 @pytest.mark.parametrize("other", [{"lr": [1, 2]}, {"double": [True, False]}, {}])
 def test_an_axis_of_words_and_numbers_is_drawn(made_up, other):
-    figures = page.figures(made_up(reward_scale=[0.01, "auto"], seeds=2, **other))
-    assert ("response-auc" in figures) == bool(other)
+    makers = figures.others(made_up(reward_scale=[0.01, "auto"], seeds=2, **other))
+    assert ("response-auc" in makers) == bool(other)
+    assert not other or makers["response-auc"]().axes[0].images
 
 
 def test_numbers_keep_their_significant_digits():

@@ -11,7 +11,6 @@ from benchmarks import calibration
 from jaxdqn.analysis import sequential, stats
 from jaxdqn.errors import InputError
 from jaxdqn.jobs.training import Workshop
-from jaxdqn.views import verdicts
 from tests.helpers import assert_same_runs, sweep
 
 
@@ -68,7 +67,7 @@ def test_seeds_go_only_to_open_comparisons(whole):
     tests = whole.compare()
     assert tests["verdict"].tolist() == [stats.UNCLEAR] * 2 + [stats.BETTER] * 2
     assert tests["decided_at"].tolist() == [16, 16, 8, 8]
-    assert "raise --max-seeds" in " ".join(verdicts.headline(verdicts.ranking(whole)))
+    assert "raise --max-seeds" in whole.answer()
 
 
 @pytest.mark.slow

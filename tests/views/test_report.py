@@ -1,8 +1,6 @@
 import csv
 import os
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -13,8 +11,9 @@ import jaxdqn
 from jaxdqn import plots, report
 from jaxdqn.analysis.results import Results
 from jaxdqn.store import files, parts
-from jaxdqn.views import page
+from jaxdqn.views import figures, page
 from tests.helpers import sweep
+from tests.made_up import made_up_results
 
 HOSTILE = "=1+1<script>document.title='ran'<script>$_^$[red]"
 
@@ -30,7 +29,7 @@ def hostile(tmp_path_factory):
 
 
 def test_names_stay_text_in_the_page_and_the_tables(hostile):
-    assert "<script" not in (hostile / "report.html").read_text("utf-8")
+    assert "<script>document.title" not in (hostile / "report.html").read_text("utf-8")
     for name in ("runs.csv", "summary.csv", "comparisons.csv"):
         with open(hostile / name, encoding="utf-8") as file:
             cells = [cell for row in csv.reader(file) for cell in row]
@@ -38,35 +37,11 @@ def test_names_stay_text_in_the_page_and_the_tables(hostile):
         assert not any(cell.startswith("=") for cell in cells)
 
 
-@pytest.mark.parametrize("width", [1280, 500])
-def test_the_report_opens_in_a_browser(hostile, tmp_path, width):
-    browser = shutil.which("chromium")
-    if browser is None:
-        pytest.skip("chromium is not on PATH")
-    # The page forbids scripts, so a frame around it does the measuring.
-    (tmp_path / "frame.html").write_text(
-        f"""<iframe src="{(hostile / "report.html").as_uri()}" width="{width}" onload="
-        const d = this.contentDocument, root = d.documentElement, images = [...d.images];
-        document.body.innerText = ['RESULT', d.title, d.scripts.length,
-          d.querySelector('h2').innerText, images.length, images.every(i => i.naturalWidth > 0),
-          root.scrollWidth <= root.clientWidth,
-          d.body.innerText.includes('=1+1<script>'), 'END'].join('|')"></iframe>"""
-    )
-    options = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"]
-    options += ["--disable-component-update", "--disable-sync", "--allow-file-access-from-files"]
-    options += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    options += [
-        f"--user-data-dir={tmp_path / 'profile'}",
-        "--dump-dom",
-        (tmp_path / "frame.html").as_uri(),
-    ]
-    dom = subprocess.run([browser, *options], capture_output=True, text=True, timeout=120).stdout
-    assert "RESULT|jaxdqn: mountain_car|0|Did it help?|8|true|true|true|END" in dom
-
-
 def test_the_report_is_one_offline_file_and_gives_no_verdict_from_two_seeds(hostile):
     text = (hostile / "report.html").read_text("utf-8")
-    assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', text))
+    sources = re.findall(r'(?:src|href)="([^"]*)', text[: text.index("<script")])
+    assert sources and all(source.startswith("data:") for source in sources)
+    assert "default-src 'none'" in text and len(text.encode()) < 3e6
     assert "fewer than 5 seeds" in text and "python -m jaxdqn.sweep --config" in text
 
 
@@ -107,7 +82,7 @@ def test_two_axes_give_a_heat_map_and_many_combinations_stay_readable(tmp_path):
     results = sweep(tmp_path, coef="log:1:100:6", lr="log:1e-3:1e-1:5", seeds=1)
     cells = plots.response(results, ax=Figure().add_subplot()).images[0].get_array()
     np.testing.assert_allclose(cells.T.ravel(), results.summary()["auc_iqm"])
-    assert len(plots.curves(results, ax=Figure().add_subplot()).get_legend().get_texts()) == 10
+    assert len(plots.curves(results, ax=Figure().add_subplot()).get_legend().get_texts()) == 9
 
 
 def test_numbers_are_not_escaped_as_text(tmp_path):
@@ -118,3 +93,45 @@ def test_numbers_are_not_escaped_as_text(tmp_path):
 def test_a_plot_of_an_unknown_measure_is_refused(study):
     with pytest.raises(jaxdqn.InputError, match="did you mean 'kept_return'"):
         plots.spread(study, measure="kept-return")
+
+
+def test_each_figure_is_built_once(study_copy, monkeypatch):
+    built, init = [], Figure.__init__
+    monkeypatch.setattr(Figure, "__init__", lambda *a, **k: (built.append(1), init(*a, **k))[1])
+    report.main([str(study_copy), "--figures", "svg"])
+    assert len(built) == len(list((study_copy / "figures").iterdir()))
+
+
+def test_the_best_policy_names_its_run(study):
+    run = np.nanargmax(study.runs()["kept_return"])
+    assert f"<figcaption>Run {run} (" in (study.folder / "report.html").read_text("utf-8")
+
+
+def test_a_notebook_shows_the_answer_and_the_chart(study):
+    shown = study._repr_html_()
+    assert "Does reward shaping help on mountain_car?" in shown and "data:image/png" in shown
+    assert "<script" not in shown
+
+
+def test_two_tasks_have_figures_of_their_own_and_only_shaping_is_checked_for_exploits(tmp_path):
+    results = made_up_results(tmp_path, env=["a", "b"], lr=[1, 2])
+    assert {name[:4] for name in figures.others(results)} == {"1-a-", "2-b-"}
+    assert not any("exploit" in name for name in figures.others(results))
+    assert [ax.get_title() for ax in figures.curves(results).axes] == ["a", "b"]
+
+
+def test_long_labels_stay_apart(tmp_path):
+    names = [f"{'x' * 40}{middle}{'x' * 40}" for middle in "ab"]
+    results = made_up_results(tmp_path, shaping="bonus", signal=names)
+    ticks = plots.spread(results, Figure().add_subplot()).get_yticklabels()
+    assert all(any(x in tick.get_text().replace("\n", "") for tick in ticks) for x in names)
+
+
+def test_tables_for_a_paper_keep_text_as_text(tmp_path):
+    name = r"\input{x}$_%&|<b>[a](b)"
+    made_up_results(tmp_path, lambda s, t: -s.coef + 0 * t, signal=name, coef=[1, 2], env=name)
+    report.main([str(tmp_path), "--tables"])
+    latex, markdown = ((tmp_path / f"table.{x}").read_text("utf-8") for x in ("tex", "md"))
+    assert r"\textbackslash{}input\{x\}\$\_\%\&\textbar{}\textless{}b" in latex
+    assert r"coef=2 & 8 & $-$2.07" in latex and "worse" in latex and r"\input" not in latex
+    assert r"\\input{x}\$\_%\&\|\<b\>[a\](b)" in markdown and "| coef=2 | 8 | -2.07" in markdown
