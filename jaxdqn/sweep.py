@@ -14,7 +14,6 @@ The defaults below are the general ones. Pictures and a few tasks have their own
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from jaxdqn import cli
@@ -32,7 +31,7 @@ def main(argv: Sequence[str]) -> None:
     running.add_argument(
         "--coordinator",
         metavar="HOST:PORT",
-        help="with --shard: meet the other processes through jax.distributed at this address",
+        help="with --shard: meet the other processes here, and share out each host's GPUs",
     )
     running.add_argument(
         "--dry-run", action="store_true", help="print the runs, groups, memory and disk, and stop"
@@ -45,15 +44,16 @@ def main(argv: Sequence[str]) -> None:
 
     from jaxdqn.fast import xla
     from jaxdqn.jobs.sweeping import Sweep
+    from jaxdqn.jobs.training import Workshop
     from jaxdqn.running import cluster, machine
     from jaxdqn.views.console import Screen
 
     xla.use_cores(machine.cores())
     with xla.preferred_tile():
-        if arguments.coordinator or (options["shard"] is None and cluster.launched()):
-            shard = "{}/{}".format(*cluster.join(arguments.coordinator, options))
-            config = replace(config, shard=shard)
-        sweep = Sweep(config, Screen())
+        place = cluster.launched()
+        if arguments.coordinator:
+            place = cluster.meet(arguments.coordinator, options["shard"], options["out"])
+        sweep = Sweep(config, Screen(), Workshop(config, place))
         if arguments.dry_run:
             sweep.print_plan()
         else:

@@ -94,8 +94,16 @@ def by_identity(results):
 
 
 def assert_same_runs(a, b):
-    """Bit for bit on CPU. A GPU may sum in another order, so there only the runs must match."""
+    """Bit for bit on CPU.
+
+    A GPU may sum in another order, and an action can turn on that. There a run's first evaluation
+    must agree, and its weights stay far closer than those of another seed, which are 1.4 apart.
+    """
     a, b = by_identity(a), by_identity(b)
     assert a and a.keys() == b.keys()
     if jax.default_backend() == "cpu":
         np.testing.assert_equal(a, b)
+    gaps = [np.linalg.norm(a[key][3] - b[key][3]) / np.linalg.norm(a[key][3]) for key in a]
+    assert np.nanmax(gaps) < 0.5 and np.nanmedian(gaps) < 0.05
+    for key in a:
+        np.testing.assert_allclose(a[key][0][0, 1:4], b[key][0][0, 1:4], rtol=0.05, atol=1e-4)

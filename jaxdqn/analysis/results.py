@@ -63,7 +63,10 @@ class Results:
     @property
     def status(self) -> str:
         if self.finished:
-            return f"{self.folder} holds all {len(self._planned):,} runs."
+            count = len(self._planned)
+            return f"{self.folder} holds " + (
+                f"all {count:,} runs." if count > 1 else "its one run."
+            )
         return f"{self.folder} is unfinished: {len(self._index):,} of {len(self._planned):,} runs."
 
     def write_tables(self) -> None:

@@ -17,7 +17,7 @@ from jaxdqn.errors import InputError, flag
 from jaxdqn.jobs import auditing
 from jaxdqn.jobs.sweeping import Sweep
 from jaxdqn.jobs.training import Workshop
-from jaxdqn.loading.builder import prepare
+from jaxdqn.running import cluster
 from jaxdqn.running.machine import jax_settings
 from jaxdqn.settings.combination import Settings
 from jaxdqn.settings.config import Config
@@ -50,10 +50,13 @@ class Search:
             raise InputError(f"--measure must be one of {', '.join(MEASURES)}, not {measure!r}.")
         if config.seeds is not None or config.max_seeds is not None:
             raise InputError(OWN_SEEDS)
-        self.study, builder = prepare(config, searching=True)  # every corner of the space
+        cluster.require_alone("A search", cluster.share(None, cluster.launched()))
+        self.shop = Workshop(config, searching=True)
+        self.study = self.shop.prepare(config, searching=True)  # every corner of the space
+        builder = self.shop.builder
         self.space, options = Space.of(self.study, for_each), self.study.options
         self.spending = Spending.of(budget, len(self.space.arms))
-        self.measure, self.screen, self.shop = measure, screen, Workshop(builder, options)
+        self.measure, self.screen = measure, screen
         self.folder = Path(options["out"]).expanduser() if options["out"] else None
         self.design = {"measure": measure, "budget": budget, "for_each": for_each}
         self.design |= {"first_seed": options["first_seed"], "space": self.study.to_toml(None)}

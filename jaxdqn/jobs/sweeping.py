@@ -1,17 +1,15 @@
 """A sweep from start to end: plan it, claim the folder, train what is missing, and sum up."""
 
+import math
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from jaxdqn.analysis import sequential, stats
 from jaxdqn.errors import InputError
 from jaxdqn.jobs.training import Workshop
-from jaxdqn.loading.builder import prepare
 from jaxdqn.running import cluster
 from jaxdqn.running.machine import jax_settings
 from jaxdqn.running.plan import size_in_words
@@ -21,6 +19,7 @@ from jaxdqn.store import files, folder, parts
 from jaxdqn.store.manifest import Manifest
 from jaxdqn.views.console import Screen
 from jaxdqn.views.results import Results
+from jaxdqn.views.sections import sections
 from jaxdqn.views.task_notes import task_notes
 
 
@@ -28,19 +27,19 @@ class Sweep:
     """Making one checks everything that can be checked without compiling, and writes nothing."""
 
     def __init__(self, config: Config, screen: Screen, shop: Workshop | None = None) -> None:
-        self.screen = screen
-        self.study, self.builder = prepare(config, shop.builder if shop else None)
-        options = self.study.options
-        self.shop = shop or Workshop(self.builder, options)
-        self.machine = self.shop.machine
-        self.share = cluster.share(options["shard"])
+        self.screen, self.shop = screen, shop or Workshop(config)
+        self.study = self.shop.prepare(config)
+        self.builder, self.machine, options = (
+            self.shop.builder,
+            self.shop.machine,
+            self.study.options,
+        )
+        self.share = cluster.share(options["shard"], self.shop.place)
         self.folder = Path(options["out"]).expanduser() if options["out"] else None
         if self.share[1] > 1 and self.folder is None:
             raise InputError(cluster.NEEDS_OUT)
-        if self.share[1] > 1 and "max_seeds" in self.study.design:
-            raise InputError(
-                "--seeds auto decides between stages, so it cannot be sharded; give a number."
-            )
+        if "max_seeds" in self.study.design:
+            cluster.require_alone("--seeds auto", self.share)
 
         self.manifest = self.shop.describe(self.study)
         old, grown = (
@@ -143,12 +142,15 @@ class Sweep:
         from jaxdqn.jobs import auditing
         from jaxdqn.views import animation, page  # matplotlib is slow to import
 
-        runs = results.runs()
-        if (runs["status"] == "ok").any():
-            best = int(runs["run"][np.nanargmax(runs["kept_return"])])
+        for name, task in zip(page.ANIMATIONS, sections(results), strict=False):
+            scores = [
+                x for c in task.ranked for x in zip(c.measured["kept_return"], -c.runs, strict=True)
+            ]
+            if not (sound := [pair for pair in scores if math.isfinite(pair[0])]):
+                continue
             try:
-                gif = animation.playing(Player(results, best))
-                files.write_bytes(results.folder / page.ANIMATION, gif)
+                gif = animation.playing(Player(results, -int(max(sound)[1])))
+                files.write_bytes(results.folder / name, gif)
             except InputError as error:  # a fault in a drawing must not cost the report
                 self.screen.say(f"The report has no animation. {error}")
         left = auditing.within_sweep(results, self.builder, self.machine, trained_before)

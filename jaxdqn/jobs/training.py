@@ -1,20 +1,26 @@
 """Training the runs that a folder's manifest lists and its parts lack."""
 
+import gc
 import platform
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from jaxdqn.agent.loop import Trainer
 from jaxdqn.errors import InputError
-from jaxdqn.loading.builder import Builder
-from jaxdqn.running.machine import Machine
+from jaxdqn.loading.builder import Builder, prepare
+from jaxdqn.running import gpus
+from jaxdqn.running.cluster import ALONE, Place
+from jaxdqn.running.machine import Machine, jax_settings
 from jaxdqn.running.plan import Group, Run, make_plan, size_in_words
 from jaxdqn.running.runner import Job, Runner
+from jaxdqn.settings.config import SPECS, Config
+from jaxdqn.settings.sources import merge, read_sources
 from jaxdqn.settings.study import Study
-from jaxdqn.store import files, parts
-from jaxdqn.store.checkpoints import Checkpoints
+from jaxdqn.store import checkpoints, files, parts
 from jaxdqn.store.manifest import Manifest
 from jaxdqn.views.console import Meter, Screen
 
@@ -24,11 +30,19 @@ LIBRARIES = ("jaxdqn", "jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
 class Workshop:
     """What the stages of a job share: the checked code, the machine and the programs."""
 
-    def __init__(self, builder: Builder, options: dict[str, Any]) -> None:
-        self.builder, self.machine = builder, Machine.find(options["device"])
-        self.checkpoint_every = options["checkpoint_every"]
+    def __init__(self, config: Config, place: Place = ALONE, searching: bool = False) -> None:
+        given = merge(read_sources(config, {}, searching)).options
+        device, self.checkpoint_every = (
+            given.get(name, SPECS[name].default) for name in ("device", "checkpoint_every")
+        )
+        self.builder, self.machine, self.place = Builder({}), Machine.find(device).at(place), place
+        self._widest: dict[Trainer, int] = {}  # where memory has run out
         self._sizes: dict[Any, Any] = {}
         self._programs: dict[Any, Any] = {}
+
+    def prepare(self, config: Config, searching: bool = False) -> Study:
+        with jax_settings(self.machine):
+            return prepare(config, self.builder, searching)[0]
 
     def describe(self, study: Study) -> Manifest:
         tasks = [self.builder.facts(settings) for settings in study.combinations]
@@ -58,10 +72,13 @@ class Workshop:
         groups = make_plan(runs, self.builder, self.machine, self._sizes)
         path = (out or Path()).absolute()
         free = shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
-        if (need := sum(group.results_bytes for group in groups)) > free:
+        results = sum(group.results_bytes for group in groups)
+        saves = max((group.checkpoint_bytes for group in groups), default=0)
+        if results + saves > free + (checkpoints.bytes_in(out) if out else 0):
             raise InputError(
-                f"The results need {size_in_words(need)}, and the disk of --out is too full: "
-                f"{size_in_words(free)} is free."
+                f"The results need {size_in_words(results)} and the checkpoints "
+                f"{size_in_words(saves)}, and the disk of --out is too full: {size_in_words(free)} "
+                "is free. A smaller --buffer-size makes smaller checkpoints."
             )
         return groups
 
@@ -76,14 +93,51 @@ class Workshop:
         screen: Screen,
         callback: Callable[[files.Table], Any] | None = None,
     ) -> None:
+        """If a device's memory runs out, go on from what is stored with half as many at once."""
+        while groups:
+            groups = [g.within(self._widest.get(g.trainer, g.width), g.runs) for g in groups]
+            try:
+                return self._attempt(groups, out, screen, callback)
+            except Exception as error:
+                if not gpus.ran_out(error):
+                    raise
+                reason = str(error).splitlines()[0]
+            gc.collect()  # the failed batch's arrays
+            stored = parts.index(out)
+            left = ((g, [run for run in g.runs if run.number not in stored]) for g in groups)
+            groups = [replace(g, runs=runs) for g, runs in left if runs]
+            if groups:
+                groups[0] = self._narrower(groups[0], reason)
+                at_once = groups[0].width * groups[0].workers
+                screen.say(f"The device ran out of memory; going on with {at_once:,} at once.")
+        return None
+
+    def _narrower(self, group: Group, reason: str) -> Group:
+        if group.width > 1:
+            self._widest[group.trainer] = width = (group.width + 1) // 2
+            return group.within(width, group.runs)
+        if group.workers > 1 and not self.machine.batched:
+            return replace(group, workers=group.workers // 2)
+        raise InputError(
+            f"Even one run does not fit in the device's memory ({reason}). Finished runs are "
+            "stored. Free the device, or lower --buffer-size, --num-envs or --hidden."
+        )
+
+    def _attempt(
+        self,
+        groups: list[Group],
+        out: Path,
+        screen: Screen,
+        callback: Callable[[files.Table], Any] | None,
+    ) -> None:
         numbers = (run.number for group in groups for run in group.runs)
-        checkpoints = Checkpoints(out, numbers, screen.say)
+        saved = checkpoints.Checkpoints(out, numbers, screen.say)
         with Meter(screen, sum(len(g.runs) * g.env_steps for g in groups)) as meter:
             job = Job(
                 out,
                 self.machine,
                 self.builder.hyper,
-                checkpoints,
+                saved,
                 self.checkpoint_every,
                 meter,
                 callback,

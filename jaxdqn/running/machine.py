@@ -1,25 +1,23 @@
-"""What this machine offers: devices, cores, memory, a compilation cache, and a share of a job."""
+"""What this machine offers: devices, cores and memory."""
 
 import hashlib
 import math
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import jax
-import platformdirs
 import psutil
-from jax.experimental.compilation_cache import compilation_cache
 
-from jaxdqn.errors import InputError
+from jaxdqn.running import cache, gpus
+from jaxdqn.running.cluster import Place
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
-CACHE_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -38,23 +36,26 @@ class Machine:
 
     @classmethod
     def find(cls, device: str) -> "Machine":
-        gpus = []
-        if device != "cpu":
-            with suppress(RuntimeError):
-                gpus = jax.local_devices(backend="gpu")
-        if device == "gpu" and not gpus:
-            raise InputError(
-                "--device gpu was asked for, but JAX finds no GPU; the extra `cuda` installs "
-                "support for NVIDIA's."
-            )
-        free = free_memory()
-        if gpus:
-            stats = [gpu.memory_stats() for gpu in gpus]
-            room = min(s["bytes_limit"] - s["bytes_in_use"] for s in stats)
-            return cls(gpus, True, room, free, f"{len(gpus)} × {gpus[0].device_kind}")
+        cards, free = [] if device == "cpu" else gpus.find(device == "gpu"), free_memory()
+        if cards:
+            # Where the room is unknown or overstated, the batch narrows once memory runs out.
+            room = min(gpus.room(card) or free for card in cards)
+            return cls(cards, True, room, free, f"{len(cards)} × {cards[0].device_kind}")
         count = cores()
         cpu = jax.local_devices(backend="cpu")[0]
         return cls([cpu] * count, False, free, free, f"{count} CPU cores ({processor()})")
+
+    def at(self, place: Place) -> "Machine":
+        """What is left to one of several processes on this host."""
+        (index, count), cards = place.on_host, self.workers
+        host_memory = self.host_memory // count
+        if not self.batched:
+            return replace(self, device_memory=host_memory, host_memory=host_memory)
+        # Slurm may have dealt the cards out by a binding; then a task sees fewer than its node has.
+        if not place.gpus_dealt and int(os.environ.get("SLURM_GPUS_ON_NODE", 0)) <= len(cards):
+            cards = cards[index::count] or [cards[index % len(cards)]]
+        name = f"{len(cards)} × {self.name.partition(' × ')[2]}"
+        return replace(self, workers=cards, host_memory=host_memory, name=name)
 
 
 def _words(path: Path) -> list[str]:
@@ -112,26 +113,7 @@ def processor() -> str:
 
 @contextmanager
 def jax_settings(machine: Machine) -> Iterator[None]:
-    """While training: 32-bit numbers, and a persistent compilation cache unless there is one.
-
-    Cached programs are machine code, so each kind of processor has a folder of its own: the
-    nodes of a cluster share a home.
-    """
-    with ExitStack() as restore:
-        restore.enter_context(jax.enable_x64(False))
-        restore.enter_context(jax.default_device(machine.workers[0]))
-        kind = hashlib.sha256((processor() + _cpu_info("flags", "Features")).encode()).hexdigest()
-        folder = platformdirs.user_cache_path("jaxdqn") / kind[:12]
-        with suppress(OSError):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if jax.config.values["jax_compilation_cache_dir"] is None and os.access(folder, os.W_OK):
-            restore.callback(compilation_cache.reset_cache)
-            for name, value in {
-                "jax_compilation_cache_dir": str(folder),
-                "jax_compilation_cache_max_size": CACHE_BYTES,
-                "jax_persistent_cache_min_compile_time_secs": 0.0,
-            }.items():
-                restore.callback(jax.config.update, name, jax.config.values[name])
-                jax.config.update(name, value)
-            compilation_cache.reset_cache()
+    """While working: 32-bit numbers, this process's own device, and a cache of programs."""
+    kind = hashlib.sha256((processor() + _cpu_info("flags", "Features")).encode()).hexdigest()
+    with jax.enable_x64(False), jax.default_device(machine.workers[0]), cache.persistent(kind[:12]):
         yield

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -53,7 +53,14 @@ class Group:
 
     @property
     def checkpoint_bytes(self) -> int:
-        return nbytes(self.state) * self.workers * self.width
+        """At their most: a new checkpoint is complete before its old one goes."""
+        return 2 * nbytes(self.state) * self.workers * self.width
+
+    def within(self, width: int, runs: list[Run]) -> "Group":
+        """Some of its runs, at most `width` at once on each worker, in even batches."""
+        workers = min(self.workers, len(runs))
+        waves = ceil_div(len(runs), width * workers)
+        return replace(self, runs=runs, workers=workers, width=ceil_div(len(runs), waves * workers))
 
 
 def nbytes(tree: Any) -> int:
@@ -124,9 +131,5 @@ def _size(runs: list[Run], machine: Machine, trainer: Trainer, state: Any, run_b
             "free; lower --buffer-size, --num-envs, --hidden or --test-episodes."
         )
     workers = min(len(machine.workers), len(runs), on_host if machine.batched else fit)
-    width = 1
-    if machine.batched:
-        most = min(fit, on_host // workers)
-        waves = ceil_div(len(runs), most * workers)
-        width = ceil_div(len(runs), waves * workers)  # even batches need the least padding
-    return Group(trainer, runs, state, run_bytes, workers, width)
+    width = min(fit, on_host // workers) if machine.batched else 1
+    return Group(trainer, runs, state, run_bytes, workers, width).within(width, runs)

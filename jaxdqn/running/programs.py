@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import SingleDeviceSharding
 
 from jaxdqn.fast import kernel, xla
 from jaxdqn.running.machine import Machine
@@ -30,6 +29,10 @@ def over_runs(function: Callable[..., Any], batched: bool) -> Callable[..., Any]
         return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], args)))
 
     return single
+
+
+def sharding_on(device: Any) -> Any:
+    return jax.device_put(np.int32(0), device).sharding
 
 
 def lower(group: Group, batched: bool, sharding: Any) -> Iterator[Any]:
@@ -64,7 +67,7 @@ def compile_group(group: Group, machine: Machine) -> dict[Any, Programs]:
         jobs = {
             device: [
                 pool.submit(lowered.compile)
-                for lowered in lower(group, machine.batched, SingleDeviceSharding(device))
+                for lowered in lower(group, machine.batched, sharding_on(device))
             ]
             for device in dict.fromkeys(machine.workers[: group.workers])
         }

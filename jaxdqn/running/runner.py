@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from jaxdqn.analysis.results import curve_table
+from jaxdqn.running import saving
 from jaxdqn.running.machine import Machine
 from jaxdqn.running.plan import Group, Run, nbytes
 from jaxdqn.running.programs import Programs, compile_group
@@ -119,7 +120,9 @@ class Runner:
         numbers = [run.number for run in batch]
         padded = batch + batch[-1:] * (group.width - len(batch))
         hyper = self.on_device(tuple(id(run.settings) for run in padded), device)
-        state = self._restore(padded, device)
+        state = saving.restored(
+            job.checkpoints, [run.number for run in padded], group.state, device
+        )
         if state is None:
             state = programs.init(np.array([run.seed for run in padded], np.uint32), hyper)
         done, evaluated = _first(state.round), _first(state.evaluations)
@@ -144,45 +147,12 @@ class Runner:
             stopping = self.stop.is_set() and done < schedule.rounds
             quick = nbytes(state) * group.workers < QUICK_BYTES
             if done < schedule.rounds and (quick if stopping else now > save_at):
-                job.checkpoints.save(numbers, done, jax.device_get(_named(state)))
+                job.checkpoints.save(numbers, done, jax.device_get(saving.named(state)))
                 cost = time.perf_counter() - now
                 save_at = now + cost + max(job.checkpoint_every, cost / CHECKPOINT_SHARE)
             if stopping:
                 return
         self.finished.append((numbers, jax.device_get(programs.finish(state, hyper))._asdict()))
-
-    def _restore(self, padded: list[Run], device: Any) -> Any:
-        if padded[0].number not in self.job.checkpoints.latest:
-            return None
-        like = {
-            name: jax.ShapeDtypeStruct((len(padded), *x.shape), x.dtype)
-            for name, x in jax.eval_shape(_named, self.group.state).items()
-        }
-        saved = self.job.checkpoints.restore([run.number for run in padded], like)
-        return saved and jax.device_put(_unnamed(saved, self.group.state), device, may_alias=False)
-
-
-def _is_key(x: Any) -> bool:
-    return jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
-
-
-def _named(state: Any) -> dict[str, Any]:
-    """Each array by its path, such as `.agent.learner.params`, and a random key as its words."""
-    return {
-        jax.tree_util.keystr(path): jax.random.key_data(x) if _is_key(x) else x
-        for path, x in jax.tree.leaves_with_path(state)
-    }
-
-
-def _unnamed(arrays: dict[str, Any], like: Any) -> Any:
-    ordered = jax.tree.map_with_path(lambda path, _: arrays[jax.tree_util.keystr(path)], like)
-
-    def one(x: Any, was: Any) -> Any:
-        if not _is_key(was):
-            return x
-        return jax.random.wrap_key_data(x, impl=jax.random.key_impl(jax.numpy.zeros((), was.dtype)))
-
-    return jax.tree.map(one, ordered, like)
 
 
 def _first(counter: jax.Array) -> int:

@@ -1,6 +1,10 @@
 """Runs in flight, saved in checkpoints/: a file for each batch."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -8,6 +12,41 @@ from typing import Any
 import numpy as np
 
 from jaxdqn.store import files
+
+PIECE_BYTES = 2**24
+
+Piece = tuple[tuple[int, ...], np.ndarray]  # where it starts, and its values
+
+
+def _read(saved: Any, name: str, rows: list[int], like: Any, fill: Callable[..., Any]) -> Any:
+    with saved.zip.open(f"{name}.npy") as file:
+        np.lib.format.read_magic(file)
+        shape, transposed, kind = np.lib.format.read_array_header_1_0(file)
+        if (shape[1:], kind) != (like.shape[1:], like.dtype) or max(rows) >= shape[0]:
+            raise ValueError(f"its {name} does not fit these runs")
+        if transposed or len(shape) < 2 or math.prod(shape) * kind.itemsize <= PIECE_BYTES:
+            return saved[name][rows]
+        return fill(like, _pieces(file, shape, kind, rows))
+
+
+def _pieces(file: Any, shape: tuple[int, ...], kind: Any, rows: list[int]) -> Iterator[Piece]:
+    """Every row is read, wanted or not, since the file's checksum comes at its end."""
+    line, places = math.prod(shape[2:]) * kind.itemsize, defaultdict(list)
+    for place, row in enumerate(rows):
+        places[row].append(place)
+    step = max(1, PIECE_BYTES // line)
+    for row, start in itertools.product(range(shape[0]), range(0, shape[1], step)):
+        count = min(step, shape[1] - start)
+        piece = np.frombuffer(file.read(count * line), kind).reshape(1, count, *shape[2:])
+        yield from (((place, start, *[0] * len(shape[2:])), piece) for place in places[row])
+
+
+def bytes_in(folder: Path) -> int:
+    sizes = []
+    for path in folder.glob("checkpoints/*"):
+        with suppress(FileNotFoundError):  # another shard has just finished with it
+            sizes.append(path.stat().st_size)
+    return sum(sizes)
 
 
 class Checkpoints:
@@ -41,20 +80,24 @@ class Checkpoints:
         with self._lock:
             self._needed_by[path] = set(runs)
 
-    def restore(self, runs: Sequence[int], like: Mapping[str, Any]) -> dict[str, np.ndarray] | None:
-        """The saved arrays of `runs`, which share a file, shaped as `like`; None if none."""
-        if runs[0] not in self.latest:
-            return None
+    def restore(
+        self, runs: Sequence[int], like: Mapping[str, Any], fill: Callable[[Any, Any], Any]
+    ) -> dict[str, Any] | None:
+        """The saved arrays of `runs`, which share a file, shaped as `like`; None if it is unsound.
+
+        A large array is never read whole: `fill(its like, pieces)` puts it together.
+        """
         path, _ = self.latest[runs[0]]
         try:
             with files.open_arrays(path) as saved:
                 row_of = {run: row for row, run in enumerate(saved["runs"].tolist())}
                 rows = [row_of[run] for run in runs]
                 ours = {*saved.files} == {"runs", "round", *(f"state{name}" for name in like)}
-                state = {name: saved[f"state{name}"][rows] for name in like if ours}
-            for name, x in state.items():
-                if (x.shape, x.dtype) != (like[name].shape, like[name].dtype):
-                    raise ValueError(f"its state{name} does not fit these runs")
+                state = {
+                    name: _read(saved, f"state{name}", rows, like[name], fill)
+                    for name in like
+                    if ours
+                }
         except files.DAMAGE as error:
             self._discard(path, f"is damaged ({error})")
             return None

@@ -26,7 +26,7 @@ def playing(player: Player) -> bytes:
     c = next(c for c in player.results.combinations if player.run in c.runs)
     seed, kept = (x[c.runs == player.run][0] for x in (c.seeds, c.measured["kept_return"]))
     whose = f"Run {player.run} ({c.label}, seed {seed}) on {c.settings.task_label}"
-    comment = f"{whose}, with a kept_return of {number(kept)}."
+    comment = f"{whose}, whose kept_return is {number(kept)}, in one episode."
     return _gif(player, [(f"run {player.run}", player.episodes()[0])], comment)
 
 

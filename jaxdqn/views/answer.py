@@ -48,7 +48,7 @@ def answers(results: Results, sections: list[Section], ranking: list[Row]) -> li
         lines = [*_divergence(rows), *search, *_effects(kinds, rows), *_audit(section, audit)]
         if rising := [row["label"] for row in rows if row["still_rising"]]:
             lines.append(("Still rising", f"{some(rising)}, at the end of training."))
-        if advice := _advice(section, kinds, rows, searched=bool(search)):
+        if advice := _advice(results, section, kinds, rows, searched=bool(search)):
             lines.append(("Next", " ".join(advice)))
         question = f"Which settings do best on {section.name}?" if search else ""
         found.append(Answer(question or _question(results, section), _method(rows), lines))
@@ -67,12 +67,13 @@ def _question(results: Results, section: Section) -> str:
     if results.manifest.baseline.get("shaping") == "none" and "shaping" in marked:
         return f"Does reward shaping help on {section.name}?"
     if marked:
-        return f"Does changing {some(marked)} help on {section.name}?"
+        return f"Does changing {some(marked, ' or ')} help on {section.name}?"
     return f"How well does DQN learn {section.name}?"
 
 
 def _method(rows: list[Row]) -> str:
-    seeds = _span([row["seeds"] for row in rows])
+    paired = [test["seeds"] for row in rows for test in row["against"].values() if test["baseline"]]
+    seeds = _span(paired or [row["seeds"] for row in rows])
     seeds += " seed" if seeds == "1" else " seeds"
     bases = [row for row in rows if row["is_baseline"]]
     if not bases:
@@ -142,7 +143,7 @@ def _effects(kinds: dict[str, list[Row]], rows: list[Row]) -> list[Line]:
         lines.append((kind, text + "."))
     if kinds.keys() <= {UNJUDGED} and (best := rows[0])["scored"]:
         scores = f"auc {best['auc']} and kept_return {best['kept_return']}."
-        alone = len(rows) == 1
+        alone = len({(row["auc"], row["kept_return"]) for row in rows}) == 1
         lines.append(
             ("Scores", scores) if alone else ("Highest", f"{best['label']}, with {scores}")
         )
@@ -197,7 +198,11 @@ def _audit(section: Section, audit: list[Row]) -> list[Line]:
 def _choice(helped: list[Row], rows: list[Row]) -> str:
     def safe(row: Row) -> bool:
         audited = row["audit"] and row["audit"]["verdict"].startswith(audits.PRESERVES)
-        return bool(audited or row["shaping"] in ("none", "potential"))
+        base = next(x for x in rows if x["label"] == row["against"]["auc"]["baseline"])
+        alike = all(
+            row[k] == base.get(k) for k in row if k.split(".")[0] in ("shaping", *SHAPING_NAMES)
+        )
+        return bool(audited or alike or row["shaping"] in ("none", "potential"))
 
     best, fallback = helped[0], next(filter(safe, helped), None)
     for other in (row for row in rows if row["is_baseline"] and not row["diverged"]):
@@ -206,7 +211,7 @@ def _choice(helped: list[Row], rows: list[Row]) -> str:
     if safe(best):
         return f"Use {best['label']}."
     if not (best["audit"] and audits.changes(best["audit"])):
-        return f"{best['label']} did best; it is not shown to keep the task's optimum."
+        return f"{best['label']} did best. See whether it keeps the task: python -m jaxdqn.audit."
     return (
         f"{best['label']} did best, but its optimal policy is not the task's "
         f"({_how(best['audit'])}). If that matters, "
@@ -215,9 +220,14 @@ def _choice(helped: list[Row], rows: list[Row]) -> str:
 
 
 def _advice(
-    section: Section, kinds: dict[str, list[Row]], rows: list[Row], searched: bool
+    results: Results, section: Section, kinds: dict[str, list[Row]], rows: list[Row], searched: bool
 ) -> list[str]:
     advice, tests = [], [test for row in rows for test in row["against"].values()]
+    if all(row["solved"] == 0 for row in rows) and any(row["scored"] for row in rows):
+        advice.append("No run solved the task, so first try more --steps.")
+    sound = next((row for row in rows if not row["diverged"]), None)
+    if sound and any(row["is_baseline"] and row["diverged"] for row in rows):
+        advice.append("A baseline diverged; python -m jaxdqn.report takes another as --baseline.")
     if helped := kinds.get(HELPED):
         advice.append(_choice(helped, rows))
         if len(rows) >= PICKED_FROM:
@@ -227,8 +237,9 @@ def _advice(
     elif kinds and kinds.keys() <= {SAME, HURT}:
         advice.append("Nothing helped: keep the baseline.")
     if needs := [test["seeds_needed"] for test in tests if test["seeds_needed"] > 0]:
-        staged = any((test["decided_at"] or 0) > 0 for test in tests)
-        remedy = "raise --max-seeds or --margin" if staged else "--seeds auto adds them as needed"
+        most = results.manifest.design.get("max_seeds", math.inf)
+        spent = any(test["seeds_needed"] > 0 and test["seeds"] >= most for test in tests)
+        remedy = "raise --max-seeds or --margin" if spent else "a sweep with --seeds auto adds them"
         remedy = "sweep its repeat.toml with --seeds auto" if searched else remedy
         advice.append(f"About {_span(needs)} seeds would settle what is open; {remedy}.")
     if any(test["verdict"] == stats.TOO_FEW for test in tests):

@@ -88,9 +88,13 @@ class Screen:
                 by_number[c.number] for i, c in enumerate(task.ranked) if i < each or c is base
             ]
         counted = "seeds" if all(row["solved"] is None for row in ranking) else "solved"
+
+        def counts(row: dict[str, Any]) -> str:
+            return "? of " * (counted == "solved" and row["solved"] is None) + row["counts"]
+
         self.table(
             ["combination", counted, *(f"{name}: {meaning}" for name, meaning in JUDGED.items())],
-            ([row["label"], row["counts"], *(cell(row, m) for m in JUDGED)] for row in shown),
+            ([row["label"], counts(row), *(cell(row, m) for m in JUDGED)] for row in shown),
         )
         if len(ranking) > len(shown):
             self.say(f"{len(ranking) - len(shown):,} more combinations are in summary.csv.")

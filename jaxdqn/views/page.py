@@ -33,8 +33,8 @@ from jaxdqn.views import (
 from jaxdqn.views.sections import sections
 
 WEB = Path(__file__).parent / "web"
-ANIMATION = "best.gif"
 OPEN_TASKS = 4  # the others fold away
+ANIMATIONS = ["best.gif", *(f"best-{i}.gif" for i in range(2, OPEN_TASKS + 1))]  # one a task
 PAPER_ROWS = 50  # of each open task, in the tables to copy
 
 
@@ -85,7 +85,7 @@ def write(results: Results, curves: Figure | None = None) -> Path:
     folder, manifest, tasks = results.folder, results.manifest, sections(results)
     if tasks:
         files.write_bytes(folder / "curves.png", style.render(curves or figures.curves(results)))
-    stored = (name for name in (ANIMATION, *audits.PICTURES) if files.is_own(folder / name))
+    stored = (name for name in (*ANIMATIONS, *audits.PICTURES) if files.is_own(folder / name))
     images = {name: (folder / name).read_bytes() for name in stored}
     ranking, audit = verdicts.ranking(results), audits.of_tasks(folder, manifest.combinations)
     scores = searches.read(folder / searches.EVALUATION)
@@ -110,7 +110,7 @@ def write(results: Results, curves: Figure | None = None) -> Path:
             audit=audit,
             audit_details=audit_text.details(audit),
             images={name: _embedded(data, name[-3:]) for name, data in images.items()},
-            played=_caption(images.get(ANIMATION, b"")),
+            played={name: _caption(images[name]) for name in ANIMATIONS if name in images},
             paper={
                 x: tables.written(x, tasks[:OPEN_TASKS], ranking, PAPER_ROWS)
                 for x in tables.FORMATS

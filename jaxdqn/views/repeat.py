@@ -94,11 +94,20 @@ def _audit(results: Results, code: _Code) -> list[str]:
     return [audit_command(task, rows, *more, "--out", OUT, rename=code)]
 
 
-def _evaluations(folder: Path, code: _Code) -> list[str]:
-    alike = defaultdict(list)
-    for row in searches.read(folder / searches.EVALUATION):
+def _evaluations(results: Results, code: _Code) -> list[str]:
+    folder, alike = results.folder, defaultdict(list)
+    scores = searches.read(folder / searches.EVALUATION)
+    trained = {str(run): c.settings for c in results.combinations for run in c.runs}
+    asked = {
+        name
+        for row in scores
+        for name, x in row.items()
+        if row["agent"] in trained and x != trained[row["agent"]].get(name)
+    }
+    for row in scores:
+        row = {k: x for k, x in row.items() if k in asked or not k.startswith("env.")}
         changed = (name for name, x in row.items() if name.startswith("env.") and x is not None)
-        alike[row["episodes"], *changed].append(row)
+        alike[row.get("episodes"), *changed].append(row)
     commands = []
     for (episodes, *_), rows in alike.items():
         names = [name for name in _values(rows, "agent") if not name.isdigit()]
@@ -106,6 +115,12 @@ def _evaluations(folder: Path, code: _Code) -> list[str]:
         words = _family("--env-param", "env.", rows) + (["--controller", *own] if own else [])
         commands.append(_command("evaluate", OUT, "--trust", *words, "--episodes", spell(episodes)))
     return commands
+
+
+def _toml(config: Row) -> str:
+    """With each list on one line. A line break within a string is always escaped."""
+    text = tomli_w.dumps(config).replace("[\n    ", "[")
+    return text.replace(",\n    ", ", ").replace(",\n]", "]")
 
 
 def recipe(results: Results) -> Recipe:
@@ -126,9 +141,9 @@ def recipe(results: Results) -> Recipe:
     if first[0] == "search":
         del config["seeds"]
     # No line of TOML is a bare word, so none ends the quoted here-document early.
-    lines = [f"cat > {STUDY} <<'END'", tomli_w.dumps(config) + "END"]
+    lines = [f"cat > {STUDY} <<'END'", _toml(config) + "END"]
     lines.append(_command(*first, "--config", STUDY, "--out", OUT))
-    lines += _audit(results, code) + _evaluations(folder, code)
+    lines += _audit(results, code) + _evaluations(results, code)
     if (marks := results.manifest.baseline) != Manifest.read(folder).baseline:
         asked = (f"{name}={spell(code(x))}" for name, x in marks.items())
         lines.append(_command("report", OUT, "--baseline", *asked))

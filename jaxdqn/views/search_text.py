@@ -68,13 +68,15 @@ def findings(folder: Path) -> list[tuple[str, str]]:
         (
             "Winner",
             f"{row['label']}, with {row['measure']} {_score(row)} on {row['seeds']:.0f} seeds "
-            "that the search never used.",
+            "that the search never used (a t-interval, usually wider than the table's).",
         )
         for row in searches.read(folder / searches.BEST)
     ]
-    if lines and (shares := mattered(searches.read(folder / searches.TRIALS))):
+    if lines and len(shares := mattered(searches.read(folder / searches.TRIALS))) > 1:
         listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
-        lines.append(("What mattered", f"{listed} of the trials' ranking."))
+        lines.append(
+            ("What mattered", f"the share of the trials' ranking that each explains is {listed}.")
+        )
     return lines
 
 

@@ -33,7 +33,7 @@ def test_the_command_matches_the_api_even_beside_an_unrelated_envs(study, tmp_pa
     (tmp_path / "envs" / "__init__.py").write_text("raise RuntimeError('not ours')")
     done = command("sweep", *STUDY, cwd=tmp_path)
     assert done.returncode == 0 and not done.stderr
-    for expected in ("3 × 5 = 15 runs", "steps/s", "baseline", "How fast it learned"):
+    for expected in ("3 × 5 = 15 runs", "steps/s", "baseline", "Does reward shaping help"):
         assert expected in done.stdout
     assert "\x1b" not in done.stdout
     (out,) = (tmp_path / "runs").iterdir()

@@ -92,7 +92,7 @@ def test_a_study_stopped_in_its_second_stage_resumes_to_the_same_result(whole, t
         ({"seeds": "auto", "margin": -1}, "--margin"),
         ({"seeds": "auto", "margin": "nan"}, "--margin"),
         ({"seeds": "automatic"}, "--seeds.*auto"),
-        ({"seeds": "auto", "shard": "0/2"}, "cannot be sharded"),
+        ({"seeds": "auto", "shard": "0/2"}, "cannot be shared"),
     ],
 )
 def test_mistakes_are_refused_before_anything_compiles(tmp_path, monkeypatch, settings, words):

@@ -5,7 +5,6 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from jax.sharding import SingleDeviceSharding
 
 import jaxdqn
 from jaxdqn.jobs.sweeping import Sweep
@@ -77,7 +76,7 @@ def slow(*values):
 def test_the_planned_memory_covers_what_the_compiler_needs(monkeypatch, settings, batched):
     pretend(monkeypatch, batched=batched, workers=jax.devices()[:1])
     (group,) = plan(**TINY | settings, seeds=2)
-    lowered = programs.lower(group, batched, SingleDeviceSharding(jax.devices()[0]))
+    lowered = programs.lower(group, batched, programs.sharding_on(jax.devices()[0]))
     needed = max(
         x.argument_size_in_bytes
         + x.output_size_in_bytes

@@ -89,8 +89,11 @@ def test_a_checkpoint_is_read_by_name_and_discarded_once(tmp_path):
     state, said = {".a": np.array([1, 2]), ".b": np.array([3, 4])}, []
     checkpoints.Checkpoints(tmp_path, [], said.append).save([5, 6], 10, state)
     found, one = checkpoints.Checkpoints(tmp_path, [5, 6], said.append), np.array([0])
-    assert list(found.restore([6], {".b": one, ".a": one}).items()) == [(".b", [4]), (".a", [2])]
-    assert [found.restore([run], {".a": one, ".c": one}) for run in (5, 6)] == [None, None]
+    assert list(found.restore([6], {".b": one, ".a": one}, None).items()) == [
+        (".b", [4]),
+        (".a", [2]),
+    ]
+    assert [found.restore([run], {".a": one, ".c": one}, None) for run in (5, 6)] == [None, None]
     assert len(said) == 1 and "another version" in said[0]
     assert not list((tmp_path / "checkpoints").iterdir())
 

@@ -28,7 +28,7 @@ def test_it_says_what_helped_hurt_and_made_no_difference(tmp_path):
     assert said["Helped"].startswith("bonus coef=1 learned faster (auc +6.5")
     assert said["Hurt"].startswith("bonus coef=9 learned more slowly (auc -6.5")
     assert said["No difference"].startswith("potential coef=1 (equivalent within")
-    assert said["Next"] == "bonus coef=1 did best; it is not shown to keep the task's optimum."
+    assert said["Next"].startswith("bonus coef=1 did best. See whether it keeps the task")
 
 
 def test_a_winner_that_changes_the_task_is_not_simply_recommended(tmp_path):
@@ -65,3 +65,9 @@ def test_a_gain_over_a_poor_baseline_is_not_recommended(tmp_path):
 
     _, said = lines(made_up_results(tmp_path, curve, shaping=["none", "potential"], lr=[1, 2]))
     assert said["Next"].startswith("potential lr=1 beat its own baseline, but none lr=2 scored")
+
+
+def test_advice_for_a_diverged_baseline_and_for_a_task_that_nothing_solves(tmp_path):
+    results = made_up_results(tmp_path, diverges=lambda s, seed: s.lr == 1, lr=[1, 2], solved_at=0)
+    advice = lines(results)[1]["Next"]
+    assert advice.startswith("No run solved the task") and "another as --baseline" in advice

@@ -79,3 +79,11 @@ def test_every_setting_includes_those_that_differ(tmp_path):
         made_up_results(tmp_path, case=cases, lr=[1, 2]).manifest.combinations
     )
     assert (table["gamma"], table["lr"]) == ("0.9 on a; 0.8 on b", "1, 2")
+
+
+def test_an_evaluation_is_repeated_without_the_physics_that_were_only_trained_on(tmp_path):
+    results = made_up_results(tmp_path, env_param={"force": [1, 3]}, seeds=1)
+    (tmp_path / "repeat.toml").write_text("seeds = 1")
+    rows = ["agent,env.force,env.gravity,episodes", "0,1,5,16", "1,3,5,16"]
+    (tmp_path / "evaluation.csv").write_text("\n".join(rows))
+    assert repeat.recipe(results).script.endswith("--trust --env-param gravity=5 --episodes 16")

@@ -96,7 +96,10 @@ function listing(box, choose) {
     show(PAGE_ROWS);
   }
 
-  heads.forEach((head, i) => head.replaceChildren(element("button", { onclick: () => sort(i) }, names[i])));
+  heads.forEach((head, i) => {
+    head.replaceChildren(element("button", {}, names[i]));
+    head.onclick = () => sort(i);
+  });
   filter.oninput = () => show(PAGE_ROWS);
   body.onclick = body.onkeydown = (event) => {
     const row = event.target.closest("tr");
@@ -119,8 +122,8 @@ function explore(section) {
     const shown = [...new Set([pair[0], ...best.sort((a, b) => a - b), id])];
     const peers = base == null ? "without a baseline" : "compared with this baseline";
     const which = best.length < family.length ? `The best ${best.length} of ${family.length}` : "All that are";
-    const seeds = combination(id).seeds?.length ?? 0;
-    const drawn = !seeds ? "" : seeds < combination(id).runs.length ? `, with the first ${seeds} seeds` : ", with every seed";
+    const cut = pair.map(combination).find(({ seeds, runs }) => seeds?.length < runs.length);
+    const drawn = cut ? `, with up to ${cut.seeds.length} seeds of each` : ", with every seed";
     replace(
       main,
       figure(`${which} ${peers}: IQM and 95% band`, curves(shown, task.optimum), pick),
