@@ -78,6 +78,8 @@ def workload(runs: int, rounds: int, evals: int, changes: dict[str, Any]) -> dic
     settings = ARTICLE | changes
     if settings["env"] != "mountain_car":  # with no declared range, scaling would add close-ups
         settings["scale_obs"] = False
+    if "network" in changes:
+        del settings["hidden"]
     return settings | {"seeds": runs, "steps": rounds * settings["num_envs"], "evals": evals}
 
 
@@ -108,7 +110,8 @@ def rejax(settings: dict[str, Any], arrangement: str, repeats: int, xla_flags: s
         "ddqn": False,
     } | {name: s[name] for name in ("num_envs", "buffer_size", "batch_size")}
     job = {"runs": s["seeds"], "cores": cores(), "arrangement": arrangement, "repeats": repeats}
-    job |= {"hidden": list(map(int, s["hidden"].split("x"))), "eval_episodes": s["eval_episodes"]}
+    job |= {"hidden": list(map(int, s.get("hidden", "1").split("x")))}
+    job |= {name: s[name] for name in ("eval_episodes", "network") if name in s}
     report = peers.run("rejax", job | {"config": config}, {"XLA_FLAGS": xla_flags})
     updates = s["steps"] // s["num_envs"] - -(-s["warmup"] // s["num_envs"])
     return s["seeds"] * updates / median(report["train_s"])

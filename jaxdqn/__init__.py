@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from jaxdqn.agent.loop import Trainer
     from jaxdqn.agent.types import Episode, Rule, Sample, Transition
     from jaxdqn.analysis.policy import Policy
-    from jaxdqn.api import check_env, make_trainer, run, run_audit, run_evaluation, run_search
+    from jaxdqn.api import check_env, jit, make_trainer, run, run_audit, run_evaluation, run_search
     from jaxdqn.errors import InputError, StorageError
     from jaxdqn.settings.config import Config, Hyper
     from jaxdqn.views import plots
@@ -29,6 +29,7 @@ __all__ = [
     "Trainer",
     "Transition",
     "check_env",
+    "jit",
     "load",
     "make_trainer",
     "plots",
@@ -39,7 +40,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api": ("check_env", "make_trainer", "run", "run_audit", "run_evaluation", "run_search"),
+    "api": ("check_env", "jit", "make_trainer", "run", "run_audit", "run_evaluation", "run_search"),
     "agent.types": ("Episode", "Rule", "Sample", "Transition"),
     "agent.loop": ("Trainer",),
     "errors": ("InputError", "StorageError"),

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from jaxdqn.agent.loop import Trainer
 from jaxdqn.errors import InputError
-from jaxdqn.fast.xla import preferred_tile
+from jaxdqn.fast.kernel import Jitted
+from jaxdqn.fast.xla import preferred_tile, start_jax
 from jaxdqn.jobs.sweeping import Sweep
 from jaxdqn.loading.builder import prepare
 from jaxdqn.settings.config import SPECS, Config
@@ -104,6 +105,7 @@ def make_trainer(base: Config | None = None, /, **settings: Any) -> Trainer:
     config = _config(base, settings)
     if config.env is None and config.preset is None and config.config is None:
         config = replace(config, env=SPECS["env"].default)
+    start_jax()
     study, builder = prepare(config)
     if len(study.combinations) > 1:
         raise InputError(
@@ -113,6 +115,12 @@ def make_trainer(base: Config | None = None, /, **settings: Any) -> Trainer:
     (only,) = study.combinations
     builder.try_out(only)
     return Trainer(builder.problem(only), builder.hyper(only))
+
+
+def jit(function: Callable[..., Any], donate_argnums: int | tuple[int, ...] = ()) -> Jitted:
+    """`jax.jit` with the fast path of a sweep: on CPU, the whole function as one kernel."""
+    start_jax()
+    return Jitted(function, donate_argnums)
 
 
 def check_env(env: Any) -> None:

@@ -1,6 +1,7 @@
 """Train rejax's DQN as the JSON argument says, and print its timings. Run by peers.py."""
 
 import json
+import runpy
 import sys
 import time
 from typing import Any
@@ -8,6 +9,21 @@ from typing import Any
 import jax
 import numpy as np
 from flax import linen as nn
+
+
+def own_network(reference: str) -> Any:
+    """rejax's Q-network with the layers of `file.py:name`."""
+    from rejax.networks import DiscreteQNetwork
+
+    path, _, name = reference.rpartition(":")
+    layers = runpy.run_path(path)[name]
+
+    class Own(DiscreteQNetwork):
+        @nn.compact
+        def __call__(self, obs: jax.Array) -> jax.Array:
+            return layers(self.action_dim)(obs)
+
+    return Own
 
 
 def main(job: dict[str, Any]) -> None:
@@ -28,6 +44,8 @@ def main(job: dict[str, Any]) -> None:
     agent = EpsilonGreedyPolicy(DiscreteQNetwork)(
         hidden_layer_sizes=tuple(job["hidden"]), action_dim=algo.action_dim, activation=nn.relu
     )
+    if "network" in job:
+        agent = EpsilonGreedyPolicy(own_network(job["network"]))(hidden_layer_sizes=(), action_dim=algo.action_dim, activation=nn.relu)
     algo = algo.replace(agent=agent, eval_callback=score)
 
     def train(key: jax.Array) -> tuple[Any, jax.Array]:

@@ -12,6 +12,7 @@ from flax import linen as nn
 
 from jaxdqn.agent.inputs import Encoding, Inputs, Scales
 from jaxdqn.fast import flat, picks, slices
+from jaxdqn.fast.convolution import with_patches
 from jaxdqn.fast.layers import convolve, mlp
 from jaxdqn.settings.config import Static
 from jaxdqn.settings.shapes import CHANNELS, Conv
@@ -147,6 +148,8 @@ def make_network(
     """The built-in network, or the user's `module`."""
     conv = Conv.of(*encoding.image[1:3]) if s.network == "conv" and encoding.image else None
 
+    own: Any = module and jax.jit(with_patches(module.apply))
+
     @jax.jit  # traced once
     def draw(key: jax.Array) -> Any:
         if module is not None:
@@ -160,11 +163,11 @@ def make_network(
 
     def apply(layers: Any, inputs: Inputs, key: jax.Array | None) -> jax.Array:
         if module is None:
-            x, dense = inputs.numbers.T, {name: layers[name] for name in layers if name != "conv"}
+            x = inputs.numbers.T
             if conv and encoding.image:
                 x = convolve(layers["conv"], x.reshape(*encoding.image, -1), conv, s.activation)
-            return mlp(dense, x, inputs.cells, s.activation, s.activate_output)
-        return module.apply(layers, encoding.for_module(inputs), key).T.astype(jnp.float32)
+            return mlp(layers, x, inputs.cells, s.activation, s.activate_output)
+        return own(layers, encoding.for_module(inputs), key).T.astype(jnp.float32)
 
     def init(key: jax.Array) -> jax.Array:
         return flat.flatten(draw(key)).astype(jnp.float32)

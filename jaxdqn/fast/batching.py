@@ -53,6 +53,16 @@ def take_rows(ring: jax.Array, slots: jax.Array) -> jax.Array:
     return apart(apart(taken).T).T
 
 
+def take_columns(ring: jax.Array, slots: jax.Array, first: int, end: int) -> jax.Array:
+    """`ring[slots, first:end]`, which reads no other column and fuses with its user."""
+
+    def row(slot: jax.Array) -> jax.Array:
+        start, size = (slot, jax.numpy.int32(first)), (1, end - first)
+        return jax.lax.dynamic_slice(ring, start, size, allow_negative_indices=False)[0]
+
+    return jax.vmap(row)(apart(slots))
+
+
 def at(tree: T, index: Any) -> T:
     """`x[index]` of each array, for an index that is not negative."""
     take = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)

@@ -9,13 +9,13 @@ is limited to plain arithmetic and small products.
 import os
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from jaxdqn.fast import rewrites, xla
+from jaxdqn.fast import rewrites, tracing, xla
 
 # The attribute that asks for a kernel is internal to XLA, and an operation that the emitter lacks
 # can abort the process. So only what tests/fast/test_kernel.py has passed on is allowed.
@@ -33,76 +33,32 @@ OPERATIONS = frozenset(
 )
 
 
-def enabled() -> bool:
-    return xla.tested() and os.environ.get("JAXDQN_KERNEL") != "0"
-
-
-def _cpu_branch(equation: Any) -> Any:
-    """Of a `platform_dependent`; None for any other equation."""
-    listed = equation.params.get("branches_platforms") or ()
-    chosen = (i for i, platforms in enumerate(listed) if platforms is None or "cpu" in platforms)
-    return next((equation.params["branches"][i] for i in chosen), None)
-
-
-def equations(jaxpr: Any) -> Iterator[Any]:
-    """Those that run on CPU, at every depth."""
-    for equation in jaxpr.eqns:
-        yield equation
-        branch = _cpu_branch(equation)
-        for inner in core.jaxprs_in_params(equation.params) if branch is None else [branch]:
-            yield from equations(inner)
-
-
-def _suits(equation: Any) -> bool:
+def _obstacle(equation: Any) -> str:
     name, inputs = equation.primitive.name, [var.aval for var in equation.invars]
     if name not in OPERATIONS:
-        return False
+        return f"it uses the operation {name}"
     kinds = {aval.dtype for aval in inputs} | {var.aval.dtype for var in equation.outvars}
-    if any(kind != jnp.float32 and jnp.issubdtype(kind, jnp.inexact) for kind in kinds):
-        return False
-    if name == "dot_general":
-        plain = all(kind in (jnp.float32, jnp.int32) for kind in kinds)
-        return plain and rewrites.pays(inputs[0], inputs[1], equation.params["dimension_numbers"])
-    return True
+    for kind in kinds - {jnp.dtype(jnp.float32), jnp.dtype(jnp.int32)}:
+        if name == "dot_general" or jnp.issubdtype(kind, jnp.inexact):
+            return f"it uses {name} on {kind}"
+    if name == "dot_general" and not rewrites.pays(*inputs, equation.params["dimension_numbers"]):
+        a, b = ("×".join(map(str, aval.shape)) for aval in inputs)
+        return f"its product of {a} and {b} is faster outside one"
+    return ""
 
 
-def suits(jaxpr: Any) -> bool:
-    """Whether `single` can compile `jaxpr`, and gains by it."""
-    return enabled() and all(map(_suits, equations(jaxpr)))
-
-
-def _rewritten(value: Any) -> Any:
-    """A jaxpr, or any parameter of an equation, with `rewrites` applied throughout."""
-    if type(value) is tuple:
-        return tuple(map(_rewritten, value))
-    if isinstance(value, core.Jaxpr):
-        return value.replace(eqns=[_replacement(equation) for equation in value.eqns])
-    if isinstance(value, core.ClosedJaxpr):
-        return value.replace(jaxpr=_rewritten(value.jaxpr))
-    return value
-
-
-def _replacement(equation: Any) -> Any:
-    if (branch := _cpu_branch(equation)) is not None:  # the others may not suit
-        branches = (_rewritten(branch),) * len(equation.params["branches"])
-        return equation.replace(params=equation.params | {"branches": branches})
-    rule = rewrites.RULES.get(equation.primitive.name)
-    if rule is None:
-        return equation.replace(params={k: _rewritten(x) for k, x in equation.params.items()})
-    new = _traced(rule, *(var.aval for var in equation.invars), **equation.params)
-    return new.replace(invars=equation.invars, outvars=equation.outvars)
-
-
-@lru_cache(1024)
-def _traced(rule: Callable[..., Any], *shapes: Any, **params: Any) -> Any:
-    """`rule` as one equation."""
-    (equation,) = jax.make_jaxpr(jax.jit(partial(rule, **params)))(*shapes).eqns
-    return equation
+def obstacle(jaxpr: Any) -> str:
+    """Why `single` cannot compile `jaxpr`, or would not gain by it; empty if nothing."""
+    if not xla.tested():
+        return f"JAX {jax.__version__} has not been tested with it"
+    if os.environ.get("JAXDQN_KERNEL") == "0":
+        return "JAXDQN_KERNEL is 0"
+    return next(filter(None, map(_obstacle, tracing.equations(jaxpr))), "")
 
 
 def single(jaxpr: Any) -> Callable[..., list[jax.Array]]:
-    """A closed jaxpr that `suits`, as a function to `jit` with `xla.cpu_options`."""
-    function = core.jaxpr_as_fun(_rewritten(jaxpr))
+    """A closed jaxpr with no `obstacle`, as a function to `jit` with `xla.cpu_options`."""
+    function = core.jaxpr_as_fun(tracing.applied(rewrites.RULES, jaxpr, cpu_only=True))
 
     def call(*args: jax.Array) -> list[jax.Array]:
         # The emitter aborts on an input that optimisation has left unused. A barrier uses them
@@ -116,13 +72,44 @@ def single(jaxpr: Any) -> Callable[..., list[jax.Array]]:
     return call
 
 
-def for_cpu(function: Callable[..., Any], *args: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
-    """`function` for arguments of these shapes, as one kernel if that suits it, and its options."""
+class Prepared(NamedTuple):
+    function: Callable[..., Any]  # to `jit`
+    options: dict[str, Any]  # for the compiler
+    obstacle: str
+
+
+def for_cpu(function: Callable[..., Any], *args: Any) -> Prepared:
+    """`function` for arguments of these shapes, as one kernel unless there is an obstacle."""
     jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*args)
-    as_kernel = suits(jaxpr.jaxpr)
-    flat = single(jaxpr) if as_kernel else core.jaxpr_as_fun(jaxpr)
+    reason = obstacle(jaxpr.jaxpr)
+    outside = {"dot_general": rewrites.library_product}
+    flat = core.jaxpr_as_fun(tracing.applied(outside, jaxpr)) if reason else single(jaxpr)
 
     def program(*args: Any) -> Any:
         return jax.tree.unflatten(jax.tree.structure(result), flat(*jax.tree.leaves(args)))
 
-    return program, xla.cpu_options(as_kernel)
+    return Prepared(program, xla.cpu_options(not reason), reason)
+
+
+class Jitted:
+    """As `jax.jit` for a function of trees of arrays, but on CPU as one kernel where that suits.
+
+    After a call, `obstacle` says why it was not one, and is empty if it was.
+    """
+
+    def __init__(self, function: Callable[..., Any], donate_argnums: Any = ()) -> None:
+        self.function, self.donate, self.obstacle = function, donate_argnums, ""
+        self._programs: dict[Any, tuple[Callable[..., Any], str]] = {}
+
+    def __call__(self, *args: Any) -> Any:
+        leaves, structure = jax.tree.flatten(args)
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+            self.obstacle = "it was called within another jit, vmap or grad"
+            return self.function(*args)
+        if (key := (structure, *map(jax.typeof, leaves))) not in self._programs:
+            made = Prepared(self.function, {}, "the kernel is for a CPU")
+            made = for_cpu(self.function, *args) if jax.default_backend() == "cpu" else made
+            jitted = jax.jit(made.function, donate_argnums=self.donate, compiler_options=made.options)
+            self._programs[key] = jitted, made.obstacle
+        program, self.obstacle = self._programs[key]
+        return program(*args)

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxdqn.fast.batching import apart
+from jaxdqn.fast.convolution import patches
+from jaxdqn.fast.layout import KERNEL_FEATURES, KERNEL_WIDTH, WIDE
 from jaxdqn.settings.shapes import Conv
 
 THIN = 4  # up to this many rows, a matrix product costs more to launch than to compute
@@ -60,9 +62,23 @@ def _gradients(kernel: jax.Array, x: jax.Array, x_t: jax.Array, g: jax.Array) ->
     return d_kernel, g.sum(axis=1), _product(kernel.T, g), None
 
 
+def _backward(saved: tuple, g: jax.Array) -> tuple:
+    return jax.lax.platform_dependent(*saved, g, cpu=_cpu_gradients, default=_gradients)
+
+
 affine.defvjp(
-    lambda kernel, bias, x, x_t: (affine(kernel, bias, x, x_t), (kernel, x, x_t)),
-    lambda saved, g: jax.lax.platform_dependent(*saved, g, cpu=_cpu_gradients, default=_gradients),
+    lambda kernel, bias, x, x_t: (affine(kernel, bias, x, x_t), (kernel, x, x_t)), _backward
+)
+
+
+@jax.custom_vjp
+def wide_affine(kernel: jax.Array, bias: jax.Array, x: jax.Array, x_t: jax.Array) -> jax.Array:
+    """`affine` for many features that come as `x_t`. It pays only within one CPU kernel."""
+    return apart(x_t @ kernel.T).T + bias[:, None]
+
+
+wide_affine.defvjp(
+    lambda kernel, bias, x, x_t: (wide_affine(kernel, bias, x, x_t), (kernel, x, x_t)), _backward
 )
 
 
@@ -84,20 +100,14 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 def convolve(layer: Any, x: jax.Array, conv: Conv, activation: str) -> jax.Array:
     """[frames, height, width, channels, batch] -> [features, batch], as patches times a matrix.
 
-    Inside a loop on CPU that is ten times faster than `lax.conv`. The far edges are padded.
+    The far edges are padded.
     """
     size, stride, rows, columns = conv
     spans = [(count - 1) * stride + 1 for count in (rows, columns)]
     padding = [(0, span + size - 1 - side) for span, side in zip(spans, x.shape[1:3], strict=True)]
-    x = apart(jnp.pad(jnp.moveaxis(x, 3, 1), [(0, 0), (0, 0), *padding, (0, 0)]))
-    patches = jnp.stack(
-        [
-            x[:, :, i : i + spans[0] : stride, j : j + spans[1] : stride]
-            for i in range(size)
-            for j in range(size)
-        ]
-    ).reshape(layer["kernel"].shape[1], -1)
-    out = layer["kernel"] @ patches + layer["bias"][:, None]
+    x = jnp.moveaxis(x, 3, 1).reshape(-1, *x.shape[1:3], x.shape[-1])
+    seen = patches(apart(jnp.pad(x, [(0, 0), *padding, (0, 0)])), [size] * 2, [stride] * 2, [1, 1])
+    out = layer["kernel"] @ seen.reshape(layer["kernel"].shape[1], -1) + layer["bias"][:, None]
     return ACTIVATIONS[activation](out).reshape(-1, x.shape[-1])
 
 
@@ -106,13 +116,15 @@ def mlp(
 ) -> jax.Array:
     """[features, batch] -> [outputs, batch]. `cells`, [batch, ids], select rows of a table."""
     activate, x_t = ACTIVATIONS[activation], x.T
-    for i, name in enumerate(sorted(layers)):
+    for i, name in enumerate(names := sorted(layers.keys() - {"conv"})):
         bias, kernel, table = map(layers[name].get, ("bias", "kernel", "table"))
         before = x
-        x = affine(kernel, bias, x, jax.lax.stop_gradient(x_t)) if len(x) else bias[:, None]
+        wide = WIDE < len(x) <= KERNEL_FEATURES and len(bias) <= min(KERNEL_WIDTH, len(x_t))
+        layer = wide_affine if wide and i == 0 and "conv" not in layers else affine
+        x = layer(kernel, bias, x, jax.lax.stop_gradient(x_t)) if len(x) else bias[:, None]
         if table is not None:
             x += apart(table.at[cells].get(mode="promise_in_bounds").sum(axis=1)).T
-        if activate_output or i + 1 < len(layers):
+        if activate_output or i + 1 < len(names):
             x = activate(x)
         x_t = x.T
         if len(before) <= THIN and activation != "tanh" and table is None:

@@ -11,6 +11,8 @@ BLOCK_WORK = 10**9  # weights × samples in a block, so that the host is heard w
 MIN_SYNC_ROUNDS = 8  # with syncs closer than this, ending a block costs more than it saves
 MAX_CACHED = 32  # outputs of the target network
 LIGHT_START = 64  # words in a start that is drawn for every step; a larger one waits until needed
+WIDE = 128  # features, above which a sample is not laid out along the batch
+KERNEL_FEATURES, KERNEL_WIDTH = 4096, 96  # the largest first layer that suits one CPU kernel
 SKIP_ABOVE = 10_000  # weights from which a branch is cheaper than a needless forward pass
 
 

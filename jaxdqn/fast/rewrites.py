@@ -11,13 +11,14 @@ from jax import lax
 
 from jaxdqn.fast.batching import at
 from jaxdqn.fast.layers import THIN, written_out
+from jaxdqn.fast.layout import KERNEL_FEATURES, KERNEL_WIDTH
 from jaxdqn.settings.schedule import ceil_div
 
 # XLA tiles a product into registers up to NARROW × LONG × LONG, or LONG × LONG × NARROW.
 # Beyond that it emits a plain nested loop.
 NARROW, LONG = 32, 128
-MAX_FACE = 96 * 96  # the smallest of a product's three matrices; beyond it XLA's library is faster
-MAX_PIECES = 64  # of one product; each is code of its own
+MAX_FACE = KERNEL_WIDTH**2  # the smallest of a product's three matrices; beyond it XLA's library is faster
+MAX_PIECES = 4 * KERNEL_FEATURES // LONG  # of one product; each is code of its own
 
 
 def as_call(function: Callable[..., Any], **attributes: str) -> Callable[..., Any]:
@@ -115,6 +116,17 @@ def scatter(
         return lax.dynamic_update_slice(array, new, start, allow_negative_indices=False)
 
     return lax.fori_loop(jnp.int32(0), jnp.int32(count), write, array)
+
+
+def library_product(a: jax.Array, b: jax.Array, *, dimension_numbers: Any, **given: Any) -> jax.Array:
+    """Outside a kernel. XLA's fast library takes no product whose left side is transposed.
+
+    A gradient's `a.T @ b` is transposed afterwards, which cancels the transposition here.
+    """
+    product = partial(lax.dot_general_p.bind, **given)
+    if dimension_numbers != (((0,), (0,)), ((), ())) or (a.ndim, b.ndim) != (2, 2):
+        return product(a, b, dimension_numbers=dimension_numbers)
+    return product(lax.optimization_barrier(b.T), a, dimension_numbers=(((1,), (0,)), ((), ()))).T
 
 
 RULES: dict[str, Callable[..., Any]] = {

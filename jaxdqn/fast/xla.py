@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import jax
@@ -19,8 +19,18 @@ KERNEL_OPTIONS: dict[str, Any] = {
 }
 # The first two would undo `rewrites.product`; the third leaves sums that do not vectorise.
 KERNEL_PASSES_OFF = ("transpose-folding", "dot-merger", "tree_reduction_rewriter")
-# 4 rows × 2 vectors. XLA's own 11 × 1 is bound by loads; 3 or 4 vectors are miscompiled.
-TILE_FLAG = "--xla_backend_extra_options=xla_llvm_ir_gemm_tile_size=4:8:2*vectwidth"
+
+
+def _wide_vectors() -> bool:
+    with suppress(OSError), open("/proc/cpuinfo") as info:
+        return "avx512f" in next((line for line in info if line.startswith("flags")), "")
+    return False
+
+
+# Rows × depth × vectors; AVX-512 has the registers for more rows. XLA's own 11 rows × 1 vector is
+# bound by loads, and 3 or 4 vectors are miscompiled.
+TILE = "8:4:2" if _wide_vectors() else "4:8:2"
+TILE_FLAG = f"--xla_backend_extra_options=xla_llvm_ir_gemm_tile_size={TILE}*vectwidth"
 
 
 def tested() -> bool:
@@ -69,3 +79,9 @@ def preferred_tile() -> Iterator[None]:
             os.environ.pop("XLA_FLAGS", None)
         else:
             os.environ["XLA_FLAGS"] = before
+
+
+def start_jax() -> None:
+    """With the preferred tile, unless it has started already."""
+    with preferred_tile():
+        jax.devices()

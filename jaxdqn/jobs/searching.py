@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxdqn.analysis import sequential, stats
+from jaxdqn.analysis import sequential, stats, surface
 from jaxdqn.errors import InputError, flag
 from jaxdqn.jobs import auditing
 from jaxdqn.jobs.sweeping import Sweep
@@ -57,6 +57,7 @@ class Search:
         self.space, options = Space.of(self.study, for_each), self.study.options
         self.spending = Spending.of(budget, len(self.space.arms))
         self.measure, self.screen = measure, screen
+        self.offsets: dict[Any, int] = {}  # of a candidate's first seed
         self.folder = Path(options["out"]).expanduser() if options["out"] else None
         self.design = {"measure": measure, "budget": budget, "for_each": for_each}
         self.design |= {"first_seed": options["first_seed"], "space": self.study.to_toml(None)}
@@ -110,8 +111,9 @@ class Search:
 
     def _train(self, wanted: list[tuple[Point, int]]) -> list[np.ndarray]:
         """The scores of each point's first so many seeds; -inf for a run that diverged."""
-        first, settings = self.study.seeds.start, [self._settings(point) for point, _ in wanted]
+        settings = [self._settings(point) for point, _ in wanted]
         for s, (_, count) in zip(settings, wanted, strict=True):
+            first = self.study.seeds.start + self.offsets.get(s.identity, 0)
             self.manifest = self.manifest.including(
                 s, self.shop.builder.facts(s), range(first, first + count)
             )
@@ -126,7 +128,7 @@ class Search:
         return [self.scores[s.identity][:n] for s, (_, n) in zip(settings, wanted, strict=True)]
 
     def _explore(self, arm: Point) -> list[Point]:
-        """Distinct candidates, best first by their one seed. A resumed search asks for the same."""
+        """Distinct candidates, the most promising first. A resumed search asks for the same."""
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -145,12 +147,18 @@ class Search:
             points = [arm | self.space.suggest(trial) for trial in trials]
             keys = [self._settings(point).identity for point in points]
             if new := {k: p for k, p in zip(keys, points, strict=True) if k not in found}:
+                # Seeds of their own, or the search would find what suits one seed.
+                for i, key in enumerate(new, len(found)):
+                    self.offsets[key] = i % (FRESH_SEEDS // MOST_SEEDS) * MOST_SEEDS
                 scores = self._train([(point, 1) for point in new.values()])
                 found |= {k: (x[0], new[k]) for k, x in zip(new, scores, strict=True)}
                 self.screen.say(f"{search_text.arm(arm)}{len(found)} of {count} candidates tried.")
             for trial, key in zip(trials, keys, strict=True):
                 study.tell(trial, found[key][0])
-        return _best_first(found.values())
+        ranked, most = _best_first(found.values()), surface.MAX_POINTS
+        own = np.array([found[self._settings(point).identity][0] for point in ranked[:most]])
+        smooth = surface.smoothed(np.array(list(map(self.space.place, ranked[:most]))), own)
+        return _best_first(zip(smooth.tolist(), ranked, strict=False)) + ranked[most:]
 
     def _race(self, arm: Point, points: list[Point]) -> Point:
         """Halve the finalists in rounds. Within the margin, one that keeps the optimum wins."""

@@ -124,7 +124,9 @@ class Sweep:
     ) -> Results:
         """Bring the manifest up to date. The last process to end writes the tables and report."""
         with folder.exclusive(out):
-            replace(Manifest.read(out), timing=parts.timing(out)).write(out)
+            stored = Manifest.read(out)
+            forms = list(dict.fromkeys([*stored.compiled_as, *self.shop.compiled_as]))
+            replace(stored, timing=parts.timing(out), compiled_as=forms).write(out)
             results = Results(out, trust=True, builder=self.builder)
             if not results.finished:
                 self.screen.say(f"This share is done. {results.status} The last one completes it.")

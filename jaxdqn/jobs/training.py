@@ -5,6 +5,7 @@ import platform
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,7 @@ class Workshop:
         )
         self.builder, self.machine, self.place = Builder({}), Machine.find(device).at(place), place
         self._widest: dict[Trainer, int] = {}  # where memory has run out
+        self.compiled_as: dict[str, None] = {}  # for the manifest
         self._sizes: dict[Any, Any] = {}
         self._programs: dict[Any, Any] = {}
 
@@ -112,6 +114,12 @@ class Workshop:
                 screen.say(f"The device ran out of memory; going on with {at_once:,} at once.")
         return None
 
+    def _note(self, screen: Screen, obstacle: str) -> None:
+        form = f"not one kernel: {obstacle}" if obstacle else "one kernel"
+        if obstacle and form not in self.compiled_as:
+            screen.say(f"Training is not compiled as one kernel, since {obstacle}.")
+        self.compiled_as[form] = None
+
     def _narrower(self, group: Group, reason: str) -> Group:
         if group.width > 1:
             self._widest[group.trainer] = width = (group.width + 1) // 2
@@ -142,6 +150,7 @@ class Workshop:
                 meter,
                 callback,
                 self._programs,
+                partial(self._note, screen),
             )
             for group in groups:
                 Runner(group, job).train()

@@ -35,8 +35,10 @@ def sharding_on(device: Any) -> Any:
     return jax.device_put(np.int32(0), device).sharding
 
 
-def lower(group: Group, batched: bool, sharding: Any) -> Iterator[Any]:
-    """The members of Programs, one by one, ready to compile."""
+def lower(
+    group: Group, batched: bool, sharding: Any, note: Callable[[str], Any] = str
+) -> Iterator[Any]:
+    """The members of Programs, one by one, ready to compile. `note` hears of each CPU kernel."""
     trainer, (device,) = group.trainer, sharding.device_set
 
     def init(seed: jax.Array, hyper: Any) -> Any:
@@ -45,7 +47,8 @@ def lower(group: Group, batched: bool, sharding: Any) -> Iterator[Any]:
     def one(function: Callable[..., Any], *args: Any, donate: tuple[int, ...] = ()) -> Any:
         options = {} if device.platform == "cpu" else xla.gpu_options()
         if device.platform == "cpu" and not batched:
-            function, options = kernel.for_cpu(function, *args)
+            function, options, obstacle = kernel.for_cpu(function, *args)
+            note(obstacle)
         shapes = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct((group.width, *x.shape), x.dtype, sharding=sharding),
             args,
@@ -60,17 +63,23 @@ def lower(group: Group, batched: bool, sharding: Any) -> Iterator[Any]:
     yield one(trainer.finish, group.state, trainer.hyper)
 
 
-def compile_group(group: Group, machine: Machine) -> dict[Any, Programs]:
-    """The programs of each device that the group uses. Each compiles while the next is traced."""
+def compile_group(group: Group, machine: Machine, note: Callable[[str], Any]) -> dict[Any, Programs]:
+    """The programs of each device that the group uses. Each compiles while the next is traced.
+
+    On CPU, `note` is told why training is not one kernel, or is given an empty text if it is.
+    """
+    obstacles: list[str] = []
     pool = ThreadPoolExecutor(len(machine.workers) + 1)
     try:
         jobs = {
             device: [
                 pool.submit(lowered.compile)
-                for lowered in lower(group, machine.batched, sharding_on(device))
+                for lowered in lower(group, machine.batched, sharding_on(device), obstacles.append)
             ]
             for device in dict.fromkeys(machine.workers[: group.workers])
         }
+        for obstacle in obstacles[:1]:
+            note(obstacle)
         return {device: Programs(*(job.result() for job in own)) for device, own in jobs.items()}
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the compiler

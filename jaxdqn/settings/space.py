@@ -15,7 +15,7 @@ Point = dict[str, Any]  # a value for each searched setting
 
 LEAST_BUDGET = 30  # runs for each arm
 OWN_SEEDS = "A search chooses its own number of seeds; give it a --budget of runs."
-FINALISTS = 8
+FINALISTS = 16
 STATIC_VALUES = 5  # of a range, where each value is compiled anew
 
 
@@ -85,6 +85,14 @@ class Space:
             value = float(f"{trial.suggest_float(name, low, high, log=log):.4g}")
             point[name] = _plain(kind_of(name)(name, Spaced(min(max(value, low), high))))
         return point
+
+    def place(self, point: Point) -> list[float]:
+        """Within 0 to 1: a flag for each value of a list, and its share of each range."""
+        place = [float(point[name] == x) for name, values in self.lists.items() for x in values]
+        for name, (log, low, high) in self.ranges.items():
+            at, first, last = (math.log(x) if log else x for x in (point[name], low, high))
+            place.append((at - first) / (last - first))
+        return place
 
     def baseline(self) -> Point | None:
         """--baseline or else no shaping, and defaults for what is searched. Arms have none."""

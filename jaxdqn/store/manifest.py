@@ -31,6 +31,7 @@ class Manifest:
     timing: dict[str, float] = field(default_factory=dict)
     # `margin` if one was given; `max_seeds` if seeds come in stages; `search` for its trials
     design: dict[str, Any] = field(default_factory=dict)
+    compiled_as: list[str] = field(default_factory=list)  # on CPU: one kernel, or why not
     format: int = FORMAT  # that of the release that trained its runs
 
     def runs(self) -> list[tuple[int, int]]:
@@ -160,6 +161,7 @@ class Manifest:
             tasks=[new.tasks[i] for i in order],
             blocks=self.blocks + more,
             timing=self.timing,
+            compiled_as=self.compiled_as,
         )
 
 

@@ -13,7 +13,7 @@ from jax.scipy import special
 
 import jaxdqn
 from jaxdqn.agent.replay import prioritized
-from jaxdqn.fast import kernel, xla
+from jaxdqn.fast import kernel, tracing, xla
 from jaxdqn.fast.batching import apart, lockstep
 from jaxdqn.fast.layers import affine, relu
 
@@ -37,7 +37,7 @@ def normal(*shape):
 
 
 def compiled(function, *args, donate=()):
-    program, options = kernel.for_cpu(function, *args)
+    program, options, _ = kernel.for_cpu(function, *args)
     return jax.jit(program, donate_argnums=donate, compiler_options=options).lower(*args).compile()
 
 
@@ -101,7 +101,7 @@ def everything(x, n, unused):
 
 def test_every_allowed_operation_is_compiled_rightly():
     args = normal(5, 19), np.arange(95, dtype=np.int32).reshape(5, 19) * 7 % 18 + 1, normal(3)
-    used = {e.primitive.name for e in kernel.equations(jax.make_jaxpr(everything)(*args).jaxpr)}
+    used = {e.primitive.name for e in tracing.equations(jax.make_jaxpr(everything)(*args).jaxpr)}
     # Earlier releases of JAX have no primitive for these.
     assert kernel.OPERATIONS - used <= {"stack", "unstack", "tile"}
     assert_close(in_a_kernel(everything, *args), jax.jit(everything)(*args))
@@ -187,12 +187,12 @@ def test_what_does_not_suit_a_kernel_is_compiled_as_usual(function):
 
 def test_other_releases_and_the_switch_get_no_kernel(monkeypatch):
     jaxpr = jax.make_jaxpr(jnp.sin)(1.0).jaxpr
-    assert kernel.suits(jaxpr)
+    assert not kernel.obstacle(jaxpr)
     with monkeypatch.context() as patch:
         patch.setenv("JAXDQN_KERNEL", "0")
-        assert not kernel.suits(jaxpr)
+        assert "JAXDQN_KERNEL" in kernel.obstacle(jaxpr)
     monkeypatch.setattr(jax, "__version_info__", (0, 99, 0))
-    assert not kernel.suits(jaxpr)
+    assert "not been tested" in kernel.obstacle(jaxpr)
 
 
 ADAPTIVE = {"explore": "ladder", "reward_scale": "auto", "cut_returns": True, "dueling": True}

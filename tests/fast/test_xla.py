@@ -22,7 +22,7 @@ def test_an_untested_release_gets_nothing_internal(monkeypatch):
     def given():
         monkeypatch.setattr(os, "environ", {})
         xla.use_cores(3)
-        program, options = kernel.for_cpu(jnp.sin, np.float32(1))
+        program, options, _ = kernel.for_cpu(jnp.sin, np.float32(1))
         as_kernel = "xla_cpu_small_call" in jax.jit(program).lower(np.float32(1)).as_text()
         with xla.preferred_tile():
             variables = [name in os.environ for name in ("XLA_FLAGS", "PJRT_NPROC")]

@@ -114,14 +114,14 @@ def full_above(monkeypatch, width):
     """A wider batch than this gets through one chunk, which is saved, before memory runs out."""
     compile_group, widths = runner.compile_group, []
 
-    def compiled(group, machine):
+    def compiled(group, *others):
         def advance(state, hyper, until):
             if group.width > width and np.asarray(state.round)[0] > 0:
                 raise FULL
             return own.advance(state, hyper, until)
 
         widths.append(group.width)
-        ((device, own),) = compile_group(group, machine).items()
+        ((device, own),) = compile_group(group, *others).items()
         return {device: own._replace(advance=advance)}
 
     monkeypatch.setattr(runner, "compile_group", compiled)

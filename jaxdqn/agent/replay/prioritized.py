@@ -1,24 +1,24 @@
-"""Proportional prioritized replay (Schaul et al., 2016) on a wide sum tree.
+"""Proportional prioritized replay (Schaul et al., 2016) on a sum tree.
 
-Sampling and updating touch `batch × FANOUT × depth` numbers, whatever the capacity.
+In a level of n nodes, the children of node i are i and i + n of the level below, so a whole level
+is the sum of two halves. Only the large levels are stored; the others are summed for each sample.
 """
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxdqn.agent.replay.rows import RowFormat
 from jaxdqn.agent.replay.uniform import Arrival, Replay, Scheme, uniform
 from jaxdqn.fast import noise
+from jaxdqn.fast.batching import apart, settled
 from jaxdqn.settings.config import Hyper
-from jaxdqn.settings.schedule import ceil_div
 
-FANOUT = 16
+SUMMED = 8192  # nodes, up to which summing a level is less work than keeping it up to date
 FLOOR = 1e-5  # added to |TD error|, so that every transition can be drawn again
 
-Tree = tuple[jax.Array, ...]  # levels from the leaves up, each [nodes, FANOUT]; the last has 1 node
+Tree = tuple[jax.Array, ...]  # levels from the leaves up, each half of the one before
 
 
 class Priorities(NamedTuple):
@@ -27,50 +27,43 @@ class Priorities(NamedTuple):
 
 
 def empty_tree(capacity: int) -> Tree:
-    sizes = [ceil_div(capacity, FANOUT)]
-    while sizes[-1] > 1:
-        sizes.append(ceil_div(sizes[-1], FANOUT))
-    return tuple(jnp.zeros((size, FANOUT), jnp.float32) for size in sizes)
+    sizes = [1 << (capacity - 1).bit_length()]
+    while sizes[-1] > SUMMED:
+        sizes.append(sizes[-1] // 2)
+    return tuple(jnp.zeros(size, jnp.float32) for size in sizes)
 
 
-def _children(level: jax.Array, nodes: jax.Array) -> jax.Array:
+def _at(level: jax.Array, nodes: jax.Array) -> jax.Array:
     return level.at[nodes].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _product(a: jax.Array, b: np.ndarray) -> jax.Array:
-    """Sums as products, which are faster than reductions this small."""
-    return jnp.matmul(a, b.astype(np.float32), precision="highest")
+def _power(x: jax.Array, exponent: jax.Array) -> jax.Array:
+    return jnp.exp(exponent * jnp.log(x))  # `**` does not vectorise
 
 
 def assign(tree: Tree, slots: jax.Array, values: jax.Array) -> Tree:
     """Set the priorities of `slots`. Sums are recomputed, not adjusted, so no error builds up."""
     levels: list[jax.Array] = []
     for level in tree:
-        if levels and len(levels[-1]) <= len(slots):  # few nodes: summing all is less work
-            sums = _product(levels[-1], np.ones(FANOUT))
-            levels.append(jnp.pad(sums, (0, level.size - len(sums))).reshape(level.shape))
-            continue
         if levels:
-            values = _product(_children(levels[-1], slots), np.ones(FANOUT))
-        flat = level.ravel().at[slots].set(values, mode="promise_in_bounds")
-        levels.append(flat.reshape(level.shape))
-        slots = slots // FANOUT
+            slots &= len(level) - 1
+            values = _at(levels[-1], slots) + _at(levels[-1], slots + len(level))
+        levels.append(level.at[slots].set(values, mode="clip", wrap_negative_indices=False))
     return tuple(levels)
 
 
 def find(tree: Tree, shares: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The slots at `shares` of the cumulative priority, and their priorities."""
-    mass = shares * tree[-1].sum()
-    nodes = jnp.zeros(len(shares), jnp.int32)
-    lanes = jnp.arange(FANOUT, dtype=jnp.int32)
-    for level in reversed(tree):
-        children = _children(level, nodes)
-        before = _product(children, np.triu(np.ones((FANOUT, FANOUT)), 1))
-        # The last child with any priority that starts by `mass`: never an empty one by rounding.
-        child = jnp.where((children > 0) & (before <= mass[:, None]), lanes, 0).max(axis=1)
-        mass -= jnp.take_along_axis(before, child[:, None], 1, mode="promise_in_bounds")[:, 0]
-        nodes = nodes * FANOUT + child
-    return nodes, _children(tree[0].ravel(), nodes)
+    """The slots at `shares` of the cumulative priority, in the tree's order, and their priorities."""
+    levels = list(tree)
+    while len(levels[-1]) > 1:
+        levels.append(apart(jnp.add(*jnp.split(levels[-1], 2))))
+    mass, nodes = shares * levels.pop(), jnp.zeros(len(shares), jnp.int32)
+    for level in reversed(levels):
+        first = apart(_at(level, nodes))
+        second = mass >= first
+        mass, nodes = apart((mass - jnp.where(second, first, 0), nodes + second * (len(level) // 2)))
+    nodes = jnp.where(_at(tree[0], nodes) > 0, nodes, 0)  # rounding can lead to an empty slot
+    return settled((nodes, _at(tree[0], nodes)))
 
 
 def prioritized(capacity: int, format: RowFormat) -> Scheme:
@@ -91,13 +84,13 @@ def prioritized(capacity: int, format: RowFormat) -> Scheme:
         strata = jnp.arange(len(bits), dtype=jnp.float32)
         slots, priority = find(replay.extra.tree, (strata + noise.unit(bits)) / len(bits))
         beta = hyper.priority_beta + progress * (1 - hyper.priority_beta)
-        return slots, (priority.min() / priority) ** beta  # the batch's largest weight is 1
+        return slots, _power(priority.min() / priority, beta)  # the batch's largest weight is 1
 
     def feedback(
         replay: Replay, slots: jax.Array, td_error: jax.Array, ready: jax.Array, hyper: Hyper
     ) -> Replay:
         tree, highest = replay.extra
-        priority = jnp.where(ready, (jnp.abs(td_error) + FLOOR) ** hyper.priority_alpha, highest)
+        priority = jnp.where(ready, _power(jnp.abs(td_error) + FLOOR, hyper.priority_alpha), highest)
         extra = Priorities(assign(tree, slots, priority), jnp.maximum(highest, priority.max()))
         return replay._replace(extra=extra)
 

@@ -1,13 +1,14 @@
 """Transitions as the rows that replay holds, so that a sample is a gather and an insert a write."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxdqn.agent.experience import Experience
-from jaxdqn.fast.batching import take_rows
+from jaxdqn.fast.batching import take_columns, take_rows
+from jaxdqn.fast.layout import WIDE
 
 
 class Rows(NamedTuple):
@@ -63,4 +64,11 @@ class RowFormat:
         return Batch(seen[:, :n], seen[:, n : 2 * n], masks[0], masks[1], *scalars, cached)
 
     def take(self, rows: Rows, slots: jax.Array) -> Batch:
-        return self.unpack(jax.tree.map(lambda x: take_rows(x, slots), rows))
+        n = self.features
+        if n <= WIDE:
+            return self.unpack(jax.tree.map(lambda x: take_rows(x, slots), rows))
+        # An update may read only one of the two observations, so each is taken by itself.
+        seen = rows.bytes if self.obs_are_bytes and rows.bytes is not None else rows.numbers
+        rest = jax.tree.map(lambda x: take_columns(x, slots, 2 * n * (x is seen), x.shape[1]), rows)
+        obs, next_obs = (take_columns(seen, slots, i * n, (i + 1) * n) for i in (0, 1))
+        return replace(self, features=0).unpack(rest)._replace(obs=obs, next_obs=next_obs)
