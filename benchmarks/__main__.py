@@ -16,8 +16,10 @@ SECTIONS = {
     "shapes": throughput.shapes,
     "switches": throughput.switches,
     "solving": solving.solving,
+    "stable-baselines": solving.stable_baselines,
     "stepping": stepping.stepping,
     "latency": latency.latency,
+    "waiting": latency.waiting,
     "scaling": scaling.scaling,
 }
 

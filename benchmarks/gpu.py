@@ -1,6 +1,7 @@
 """On a GPU: check that it learns, time it beside rejax, and try the tuning candidates.
 
-Steps come in order of worth, and none starts once the minutes are spent. `--rehearse` runs all of
+Our own come first, each is saved as it ends, and none starts once the minutes are spent.
+`--rehearse` runs all of
 it at a tiny size on CPU.
 """
 
@@ -12,10 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 import jaxdqn
 from benchmarks import learning, throughput
 from benchmarks.common import OUT, Row, save, show, sweep, timing
+from jaxdqn.running.machine import cores
 
 REPEATABLE = {"XLA_FLAGS": "--xla_gpu_exclude_nondeterministic_ops=true --xla_gpu_autotune_level=0"}
 CANDIDATES = {
@@ -25,11 +28,16 @@ CANDIDATES = {
     "float32 in place of TF32": {"JAX_DEFAULT_MATMUL_PRECISION": "highest"},
     "repeatable": REPEATABLE,
 }
+SPEEDS: dict[str, tuple[int, dict[str, Any]]] = {
+    **{f"{runs:,} runs": (runs, {}) for runs in (1024, 32, 8192)},
+    "Breakout-MinAtar, 256 runs": (256, {"env": "Breakout-MinAtar"}),
+    "1 run, 4,096 envs": (1, {"num_envs": 4096, "buffer_size": 2**20}),
+}
 
 
 class Session:
-    def __init__(self, rehearse: bool, with_peers: bool) -> None:
-        self.rehearse, self.with_peers = rehearse, with_peers
+    def __init__(self, rehearse: bool) -> None:
+        self.rehearse = rehearse
         self.device = {"device": "cpu" if rehearse else "gpu"}
 
     def shape(self, runs: int, changes: dict[str, Any]) -> dict[str, Any]:
@@ -43,12 +51,19 @@ class Session:
         return learning.study(task, self.small())
 
     def speed(self, runs: int, changes: dict[str, Any]) -> Row:
-        settings = self.shape(runs, changes)
-        row = throughput.ours(settings, 1)
-        if self.with_peers:
-            row["rejax"] = throughput.rejax(settings, "vmap", 1)
-            row["ratio"] = row["updates/s"] / row["rejax"]
-        return row
+        return throughput.ours(self.shape(runs, changes), 1)
+
+    def peer(self, runs: int, changes: dict[str, Any]) -> Row:
+        return {"updates/s": throughput.rejax(self.shape(runs, changes), "vmap", 1)}
+
+    def on_cores(self, count: int) -> Row:
+        """The CPU path, held to so many cores."""
+        allowed = (process := psutil.Process()).cpu_affinity()
+        process.cpu_affinity(allowed[:count])
+        try:
+            return throughput.ours(self.shape(4 * count, {}) | {"device": "cpu"}, 1)
+        finally:
+            process.cpu_affinity(allowed)
 
     def candidate(self, env: dict[str, str]) -> Row:
         return throughput.ours(self.shape(1024, {}), 1, env)
@@ -79,20 +94,21 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=OUT)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    s, many_envs = (
-        Session(arguments.rehearse, not arguments.no_peers),
-        {"num_envs": 4096, "buffer_size": 2**20},
+    s, suite = (
+        Session(arguments.rehearse),
+        list(learning.SUITE)[1 : 3 if arguments.rehearse else None],
     )
+    peers = {} if arguments.no_peers else SPEEDS
     steps: dict[str, Callable[[], Row]] = {
         "learns mountain_car": partial(s.learns, "mountain_car"),
-        **{f"{runs:,} runs": partial(s.speed, runs, {}) for runs in (1024, 32, 8192)},
+        **{name: partial(s.speed, *shape) for name, shape in SPEEDS.items()},
         "32 coefficients × 64 seeds": partial(s.large_study, arguments.out),
-        "CartPole-v1, 1,024 runs": partial(s.speed, 1024, {"env": "CartPole-v1"}),
-        "1 run, 4,096 envs": partial(s.speed, 1, many_envs),
-        **{name: partial(s.candidate, env) for name, env in CANDIDATES.items()},
-        "learns pendulum": partial(s.learns, "pendulum"),
         "twice, by default": partial(s.repeats, {}),
         "twice, repeatable": partial(s.repeats, REPEATABLE),
+        **{f"rejax, {name}": partial(s.peer, *shape) for name, shape in peers.items()},
+        **{name: partial(s.candidate, env) for name, env in CANDIDATES.items()},
+        **{f"{2**i} CPU cores": partial(s.on_cores, 2**i) for i in range(cores().bit_length())},
+        **{f"learns {name}": partial(s.learns, name) for name in suite},
     }
     deadline, failed = time.monotonic() + 60 * arguments.minutes, False
     for number, (name, step) in list(enumerate(steps.items()))[arguments.skip :]:
@@ -101,7 +117,7 @@ def main() -> None:
             break
         try:
             row = step()
-        except RuntimeError as error:  # one failed step must not waste the rest of the card's time
+        except Exception as error:  # one failed step must not waste the rest of the card's time
             row, failed = {"failed": str(error)[-500:]}, True
         show(name, [row])
         save(arguments.out / "gpu.json", {name: row})

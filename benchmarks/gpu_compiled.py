@@ -14,7 +14,7 @@ import jax
 from jax.experimental import topologies
 
 import jaxdqn
-from benchmarks.common import ARTICLE, OUT, Row, save, show
+from benchmarks.common import ARTICLE, OUT, ROOT, Row, save, show
 from jaxdqn.jobs.sweeping import Sweep
 from jaxdqn.running import programs
 from jaxdqn.views.console import Screen
@@ -44,6 +44,17 @@ TARGET = (
     + " }"
 )
 
+RECIPES: dict[str, tuple[dict[str, Any], list[int]]] = {
+    "article": (ARTICLE, [32, 1024, 8192]),
+    "article, prioritized": (ARTICLE | {"replay": "prioritized"}, [1024]),
+    "article, best replay": (ARTICLE | {"replay": "best"}, [1024]),
+    "article, munchausen": (ARTICLE | {"rule": "munchausen"}, [1024]),
+    "article, quantile": (ARTICLE | {"rule": "quantile"}, [1024]),
+    "default": ({"env": "mountain_car"}, [2048]),
+    "Nim, with a mask": ({"env": f"{ROOT}/benchmarks/tasks.py:Nim"}, [1024]),
+    "Breakout, conv": ({"env": "Breakout-MinAtar", "network": "conv"}, [32]),
+}
+
 
 def kernels(hlo: str) -> dict[str, list[str]]:
     """The instructions that launch work, for each loop's body."""
@@ -63,21 +74,17 @@ def inspect(card: Any, runs: int, settings: dict[str, Any]) -> Row:
         compiled = [program.compile() for program in programs.lower(group, True, sharding)]
     bodies = kernels(compiled[0].as_text())
     step = next(body for body in bodies.values() if any("jvp" in line for line in body))
-    ring = re.compile(rf"= f32\[{runs},{group.trainer.static.buffer_size},\d+\]")
+    ring = re.compile(rf"= (f32|u8)\[{runs},{group.trainer.static.buffer_size},\d+\]")
     moves = [x for body in bodies.values() for x in body if ring.search(x)]
-    peaks = [
-        m.argument_size_in_bytes
-        + m.output_size_in_bytes
-        - m.alias_size_in_bytes
-        + m.temp_size_in_bytes
-        for m in (program.memory_analysis() for program in compiled)
-    ]
+    advance, init, finish = (program.memory_analysis() for program in compiled)
+    scratch = [advance.temp_size_in_bytes, init.temp_size_in_bytes]
+    scratch.append(finish.temp_size_in_bytes + finish.output_size_in_bytes)
     return {
         "kernels a step": len(step),
         "copies of replay in loops": sum(
             bool(re.search("copy|transpose", x.split("=")[0])) for x in moves
         ),
-        "compiler MiB": max(peaks) / 2**20,
+        "compiler MiB": (advance.argument_size_in_bytes + max(scratch)) / 2**20,
         "planned MiB": group.run_bytes * runs / 2**20,
     }
 
@@ -87,14 +94,9 @@ if __name__ == "__main__":
         platform="cuda", target_config=TARGET, topology="1x1x1"
     ).devices
     rows = [
-        {"recipe": "article", "replay": replay, "runs": runs}
-        | inspect(h100, runs, ARTICLE | {"replay": replay})
-        for replay in ("uniform", "prioritized", "best")
-        for runs in (32, 1024, 8192)
+        {"recipe": name, "runs": runs} | inspect(h100, runs, settings)
+        for name, (settings, sizes) in RECIPES.items()
+        for runs in sizes
     ]
-    rows.append(
-        {"recipe": "default", "replay": "uniform", "runs": 2048}
-        | inspect(h100, 2048, {"env": "mountain_car"})
-    )
     show("compiled for an H100", rows)
     save(OUT / "gpu-compiled.json", {"rows": rows})

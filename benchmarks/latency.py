@@ -1,8 +1,10 @@
 """How long users wait: start-up, compilation, the audit, the report, loading, a policy's call."""
 
 import json
+import subprocess
 import tempfile
 import timeit
+from contextlib import chdir
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -11,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import jaxdqn
-from benchmarks.common import Row, flags, python, sweep, timing
+from benchmarks.common import ROOT, Row, flags, python, sweep, timing
 from benchmarks.throughput import workload
 from jaxdqn.fast.xla import TILE_FLAG
 
@@ -26,6 +28,9 @@ API = """
 import json, sys, jaxdqn
 jaxdqn.run(**json.loads(sys.argv[1]))
 """
+RELEASED = "b0ce538"
+SHORT = {"steps": 8000, "evals": 1}
+WAITS = {"mountain_car": {}, "pendulum": {}, "Breakout-MinAtar": SHORT, "Freeway-MinAtar": SHORT}
 START_JAX = "import jax; jax.numpy.zeros(1).block_until_ready()"
 # A shape and a task that nothing was tuned on.
 UNTUNED = {
@@ -85,6 +90,43 @@ def latency(quick: bool, with_peers: bool) -> list[Row]:
         done = python("-m", "jaxdqn.audit", "--env", "mountain_car", *flags(six), "--out", out)
         rows.append({"what": "audit of six shapings", "s": done.wall_s})
     return rows + ([] if quick else interfaces())
+
+
+def outside_training(env: str, root: Path, **settings: Any) -> float:
+    """Seconds of a two-seed sweep by the jaxdqn in `root`, with every cache empty."""
+    with (
+        tempfile.TemporaryDirectory() as home,
+        chdir(root),
+        sweep({"env": env, "seeds": 2} | settings, {"XDG_CACHE_HOME": home}) as (out, done),
+    ):
+        return done.wall_s - timing(out)["train_s"]
+
+
+def waiting(quick: bool, with_peers: bool) -> list[Row]:
+    """Beside the release 0.2.0 from this clone's history; and what evaluation takes of a run."""
+    rows = []
+    with tempfile.TemporaryDirectory() as old:
+        if with_peers:
+            archive = subprocess.check_output(["git", "archive", RELEASED], cwd=ROOT)
+            subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
+        for env, short in list(WAITS.items())[: 1 if quick else None]:
+            row: Row = {"env": env, "outside training, s": outside_training(env, ROOT, **short)}
+            if with_peers:
+                row["0.2.0"] = outside_training(env, Path(old), **short)
+                row["ratio"] = row["outside training, s"] / row["0.2.0"]
+            rows.append(row | ({} if quick else {"evaluation's share": evaluation_share(env)}))
+    return rows
+
+
+def evaluation_share(env: str) -> float:
+    """Of a default run: how much sooner it ends with one evaluation and test of one episode."""
+
+    def seconds(**settings: Any) -> float:
+        seeds = 2 if "MinAtar" in env else 16
+        with sweep({"env": env, "seeds": seeds, "report": False} | settings) as (out, _):
+            return timing(out)["train_s"]
+
+    return 1 - seconds(evals=1, eval_episodes=1, test_episodes=1) / seconds()
 
 
 def interfaces() -> list[Row]:

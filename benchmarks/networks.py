@@ -24,7 +24,9 @@ class ByHand(nn.Module):
     def __call__(self, x: Any) -> Any:
         rows, columns = x.shape[1] - 2, x.shape[2] - 2
         cuts = [x[:, i : i + rows, j : j + columns] for i in range(3) for j in range(3)]
-        x = nn.relu(nn.Dense(16)(jnp.concatenate(cuts, axis=-1).reshape(len(x) * rows * columns, -1)))
+        x = nn.relu(
+            nn.Dense(16)(jnp.concatenate(cuts, axis=-1).reshape(len(x) * rows * columns, -1))
+        )
         x = x.reshape(-1, rows * columns * 16)
         return nn.Dense(self.outputs)(nn.relu(nn.Dense(128)(x)))
 

@@ -26,9 +26,11 @@ XLA_FLAGS = {
 ARRANGEMENTS = {"vmap": "jit(vmap)", "pmap": "pmap(vmap)", "map": "one run a core"}
 USUAL_WINNER = ("pmap", ", our flags")
 
+NETWORKS = ROOT / "benchmarks" / "networks.py"
+
 # name: (runs, vector steps, evaluations, what differs from the article workload)
 SHAPES: dict[str, tuple[int, int, int, dict[str, Any]]] = {
-    "article workload, 32 runs": (32, 8000, 8, {}),
+    "article workload, 32 runs": (32, 16_000, 16, {}),
     "1 run": (1, 50_000, 50, {}),
     "1,024 runs": (1024, 300, 1, {"warmup": 1}),
     "16 envs": (16, 5000, 5, {"num_envs": 16, "buffer_size": 64_000, "target_period": 100}),
@@ -45,6 +47,20 @@ SHAPES: dict[str, tuple[int, int, int, dict[str, Any]]] = {
     ),
     "24×24×24, batch 300": (16, 3000, 3, {"hidden": "24x24x24", "batch_size": 300}),
     "64×64, batch 512": (8, 2000, 2, {"hidden": "64x64", "batch_size": 512}),
+    "Pong-misc": (4, 1000, 1, {"env": "Pong-misc"}),
+    **{
+        f"Breakout, {name}": (
+            2,
+            steps,
+            1,
+            {"env": "Breakout-MinAtar", "network": f"{NETWORKS}:{x}"},
+        )
+        for name, x, steps in [
+            ("a Flax convolution", "MinAtar", 400),
+            ("the same written by hand", "ByHand", 800),
+            ("three Flax convolutions", "Deeper", 200),
+        ]
+    },
     "CartPole-v1, 44×36, batch 200, 3 envs": (  # nothing was tuned on this
         16,
         4000,

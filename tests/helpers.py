@@ -67,6 +67,11 @@ def weights_of(trainer, params):
     return network.weights(params, scales.first(network.encoding, trainer.hyper.reward_scale))
 
 
+def tree_order(capacity):
+    """The order in which a sum tree counts its slots: by their bits, reversed."""
+    return np.array(sorted(range(capacity), key=lambda slot: f"{slot:032b}"[::-1]))
+
+
 def declaring(defaults):
     """An inspector that loads no code: every env declares `defaults`."""
     return SimpleNamespace(

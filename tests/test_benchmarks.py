@@ -10,7 +10,9 @@ from tests.helpers import ROOT
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sections", ["shapes switches solving stepping", "latency scaling"])
+@pytest.mark.parametrize(
+    "sections", ["shapes switches solving stepping", "latency waiting scaling"]
+)
 def test_quick_mode_fills_every_section(tmp_path, sections):
     words = ["--quick", "--no-peers", "--out", tmp_path, "--only", *sections.split()]
     subprocess.run([sys.executable, "-m", "benchmarks", *words], cwd=ROOT, check=True)

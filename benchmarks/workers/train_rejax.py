@@ -1,4 +1,4 @@
-"""Train rejax's DQN as the JSON argument says, and print its timings. Run by peers.py."""
+"""Train rejax's DQN, PQN or PPO as the JSON argument says, and print its timings."""
 
 import json
 import runpy
@@ -40,17 +40,23 @@ def main(job: dict[str, Any]) -> None:
         played = evaluate(algo.make_act(state), key, algo.env, algo.env_params, episodes, limit)
         return played[1].mean()
 
-    algo = rejax.DQN.create(skip_initial_evaluation=True, polyak=0.0, **job["config"])
-    agent = EpsilonGreedyPolicy(DiscreteQNetwork)(
-        hidden_layer_sizes=tuple(job["hidden"]), action_dim=algo.action_dim, activation=nn.relu
-    )
-    if "network" in job:
-        agent = EpsilonGreedyPolicy(own_network(job["network"]))(hidden_layer_sizes=(), action_dim=algo.action_dim, activation=nn.relu)
-    algo = algo.replace(agent=agent, eval_callback=score)
+    kind, config = job.get("algorithm", "DQN"), job["config"] | {"skip_initial_evaluation": True}
+    layers = {"hidden_layer_sizes": tuple(job["hidden"])}
+    if kind == "PPO":
+        algo = rejax.PPO.create(agent_kwargs=layers | {"activation": "tanh"}, **config)
+    else:  # these two fix their layers at 64×64
+        algo = getattr(rejax, kind).create(**config | ({"polyak": 0.0} if kind == "DQN" else {}))
+        network = own_network(job["network"]) if "network" in job else DiscreteQNetwork
+        activation = nn.relu if kind == "DQN" else algo.agent.activation
+        agent = EpsilonGreedyPolicy(network)(
+            **layers, action_dim=algo.action_dim, activation=activation
+        )
+        algo = algo.replace(agent=agent)
+    algo = algo.replace(eval_callback=score)
 
     def train(key: jax.Array) -> tuple[Any, jax.Array]:
         state, curve = algo.train(key)
-        return state.q_ts.params, curve
+        return (state.actor_ts if kind == "PPO" else state.q_ts).params, curve
 
     keys = jax.random.split(jax.random.PRNGKey(job.get("seed", 0)), runs)
     if job["arrangement"] == "vmap":

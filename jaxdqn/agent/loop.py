@@ -242,7 +242,7 @@ class Trainer:
             eps,
             agent.learner,
             agent.tally,
-            self.format.unpack(agent.replay.rows),
+            partial(self.format.unpack, agent.replay.rows),
         )
         return state._replace(
             evaluations=index + 1,

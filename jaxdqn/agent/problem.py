@@ -13,7 +13,7 @@ from jaxdqn.agent.types import Admission, Optimizer, Sample, Shaping, Transition
 from jaxdqn.settings.config import Hyper, Static
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Problem:
     static: Static
     task: Task

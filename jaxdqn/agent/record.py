@@ -1,5 +1,6 @@
 """What a run records at its evaluations."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -82,7 +83,7 @@ def note(
     eps: jax.Array,
     learner: Learner,
     tally: Tally,
-    stored: Batch,
+    stored: Callable[[], Batch],
 ) -> Record:
     """Enter evaluation `index`. A mean over no updates or no episodes is NaN."""
     score = sums.mean(played.earned.total)
@@ -96,7 +97,9 @@ def note(
     broken = [~_finite(x) for x in (tally.updates, moments, learner.params, score)]
     record = jax.lax.cond(  # replay is searched only once something is wrong
         in_any_run(jnp.stack(broken).any()),
-        lambda: watch(record, index, [~_finite(stored.reward), ~_finite(stored.next_obs), *broken]),
+        lambda: watch(
+            record, index, [~_finite(stored().reward), ~_finite(stored().next_obs), *broken]
+        ),
         lambda: record,
     )
 

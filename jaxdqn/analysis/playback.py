@@ -1,6 +1,7 @@
 """A stored policy played in its task, for pictures."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -9,11 +10,15 @@ import numpy as np
 
 from jaxdqn.agent import episodes
 from jaxdqn.agent.inputs import Scales
+from jaxdqn.agent.loop import Trainer
 from jaxdqn.agent.network import Weights, q_values
 from jaxdqn.agent.problem import Problem
+from jaxdqn.agent.record import Saved
 from jaxdqn.agent.task import flatten_obs
 from jaxdqn.analysis.policy import Stored
 from jaxdqn.analysis.results import Results
+from jaxdqn.fast import xla
+from jaxdqn.settings.config import Hyper
 
 MAX_STEPS = 5000  # of an episode that is drawn
 MAP_POINTS = 150  # a side
@@ -48,6 +53,21 @@ def forward_of(problem: Problem, stored: Stored) -> Callable[[Any], jax.Array]:
     return jax.jit(lambda obs: q_values(problem.network.outputs(weights, obs)).T)
 
 
+@lru_cache(4)
+def _recorder(problem: Problem) -> Any:
+    def record(params: jax.Array, scales: dict[str, Any], hyper: Hyper, count: int) -> Any:
+        weights, key = problem.network.weights(params, Scales(**scales)), jax.random.key(0)
+        return episodes.record(problem, weights, key, count, hyper, most=MAX_STEPS)
+
+    return jax.jit(record, static_argnums=3, compiler_options=xla.brief_options())
+
+
+def rehearse(trainer: Trainer, kept: Saved) -> None:
+    """Compile what a `Player` of this trainer's runs will need, for networks shaped as `kept`."""
+    params, scales = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), kept)
+    _recorder(trainer.problem)(params, scales._asdict(), trainer.hyper, 1)
+
+
 class Player:
     """Plays the networks of one run."""
 
@@ -56,17 +76,11 @@ class Player:
         builder = results.builder(self.settings)
         self.problem = builder.problem(self.settings)
         self.task, self.params = self.problem.task, builder.task(self.settings).params
-        hyper = builder.hyper(self.settings)
-
-        def record(stored: Stored, count: int) -> Any:
-            weights, key = _weights(self.problem, stored), jax.random.key(0)
-            return episodes.record(self.problem, weights, key, count, hyper, most=MAX_STEPS)
-
-        self._record = jax.jit(record, static_argnums=1)
+        self.hyper = builder.hyper(self.settings)
 
     def episodes(self, network: str | int = "kept", count: int = 1) -> list[Episode]:
         stored = self.results.stored(self.run, network)
-        end, played, steps = jax.device_get(self._record(stored, count))
+        end, played, steps = jax.device_get(_recorder(self.problem)(*stored[:2], self.hyper, count))
         obs = steps.obs.astype(np.float32).reshape(*steps.obs.shape[:2], *self.task.obs_shape)
 
         def one(i: int) -> Episode:

@@ -48,7 +48,9 @@ def _convolved(x: jax.Array, kernel: jax.Array, **given: Any) -> jax.Array:
     like = jax.eval_shape(lambda: usual(x, kernel, **given))
     if given["batch_group_count"] > 1 or math.prod(taps) > MAX_TAPS or not like.size:
         return usual(x, kernel, **given)
-    edges = [(*pad, gap - 1) for pad, gap in zip(given["padding"], given["lhs_dilation"], strict=True)]
+    edges = [
+        (*pad, gap - 1) for pad, gap in zip(given["padding"], given["lhs_dilation"], strict=True)
+    ]
     x = apart(x.transpose(channels, *space, batch))
     x = apart(lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *edges, (0, 0, 0)]))
     kernel = kernel.transpose(outputs, *window, inputs).reshape(kernel.shape[outputs], -1)

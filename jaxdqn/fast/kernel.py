@@ -7,8 +7,7 @@ is limited to plain arithmetic and small products.
 """
 
 import os
-from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -41,7 +40,9 @@ def _obstacle(equation: Any) -> str:
     for kind in kinds - {jnp.dtype(jnp.float32), jnp.dtype(jnp.int32)}:
         if name == "dot_general" or jnp.issubdtype(kind, jnp.inexact):
             return f"it uses {name} on {kind}"
-    if name == "dot_general" and not rewrites.pays(*inputs, equation.params["dimension_numbers"]):
+    if name == "dot_general" and not rewrites.pays(
+        inputs[0], inputs[1], equation.params["dimension_numbers"]
+    ):
         a, b = ("×".join(map(str, aval.shape)) for aval in inputs)
         return f"its product of {a} and {b} is faster outside one"
     return ""
@@ -109,7 +110,9 @@ class Jitted:
         if (key := (structure, *map(jax.typeof, leaves))) not in self._programs:
             made = Prepared(self.function, {}, "the kernel is for a CPU")
             made = for_cpu(self.function, *args) if jax.default_backend() == "cpu" else made
-            jitted = jax.jit(made.function, donate_argnums=self.donate, compiler_options=made.options)
+            jitted = jax.jit(
+                made.function, donate_argnums=self.donate, compiler_options=made.options
+            )
             self._programs[key] = jitted, made.obstacle
         program, self.obstacle = self._programs[key]
         return program(*args)

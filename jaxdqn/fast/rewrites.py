@@ -17,7 +17,9 @@ from jaxdqn.settings.schedule import ceil_div
 # XLA tiles a product into registers up to NARROW × LONG × LONG, or LONG × LONG × NARROW.
 # Beyond that it emits a plain nested loop.
 NARROW, LONG = 32, 128
-MAX_FACE = KERNEL_WIDTH**2  # the smallest of a product's three matrices; beyond it XLA's library is faster
+MAX_FACE = (
+    KERNEL_WIDTH**2
+)  # the smallest of a product's three matrices; beyond it XLA's library is faster
 MAX_PIECES = 4 * KERNEL_FEATURES // LONG  # of one product; each is code of its own
 
 
@@ -118,7 +120,9 @@ def scatter(
     return lax.fori_loop(jnp.int32(0), jnp.int32(count), write, array)
 
 
-def library_product(a: jax.Array, b: jax.Array, *, dimension_numbers: Any, **given: Any) -> jax.Array:
+def library_product(
+    a: jax.Array, b: jax.Array, *, dimension_numbers: Any, **given: Any
+) -> jax.Array:
     """Outside a kernel. XLA's fast library takes no product whose left side is transposed.
 
     A gradient's `a.T @ b` is transposed afterwards, which cancels the transposition here.

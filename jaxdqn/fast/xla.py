@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 # To add one, pass `pytest -m "" tests/fast` with it.
-RELEASES = {(0, 10), (0, 11)}
+RELEASES = {(0, 10), (0, 11), (0, 12)}
 
 KERNEL_OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 2,  # as fast as 3, and compiles in half the time
@@ -48,6 +48,14 @@ def cpu_options(as_kernel: bool) -> dict[str, Any]:
         "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies in the loop
         "xla_disable_hlo_passes": ",".join(passes_off),
     } | (KERNEL_OPTIONS if as_kernel else {})
+
+
+def brief_options() -> dict[str, Any]:
+    """For a program that runs for less time than it compiles: about half the wait."""
+    if not tested() or jax.default_backend() != "cpu":
+        return {}
+    older = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+    return {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True} | older
 
 
 def gpu_options() -> dict[str, Any]:

@@ -85,6 +85,8 @@ class Sweep:
         """`trained_before` counts updates made elsewhere, which enlarge the audit's budget."""
         with jax_settings(self.machine):
             self.shop.try_out(self.groups)
+            if self.study.options["report"] and self.share[1] == 1:
+                self.shop.chores.append(self._ready_report)
             out = self.folder = self.folder or folder.fresh()
             self.screen.say(f"Results folder: {out}")
             repeat = f"python -m jaxdqn.sweep --config {shlex.quote(str(out / folder.CONFIG))}"
@@ -138,10 +140,18 @@ class Sweep:
         self.screen.closing(results, left, self.study.options["report"])
         return results
 
+    def _ready_report(self) -> None:
+        """What the report needs and no result decides."""
+        from jaxdqn.analysis import playback
+        from jaxdqn.views import page
+
+        page.library()
+        for group in self.groups[:1]:
+            playback.rehearse(group.trainer, group.state.record.kept)
+
     def _report(self, results: Results, trained_before: int) -> list[str]:
         """The animation, the audit and the page. Returns what is left for the user to run."""
         from jaxdqn.analysis.playback import Player
-        from jaxdqn.jobs import auditing
         from jaxdqn.views import animation, page  # matplotlib is slow to import
 
         for name, task in zip(page.ANIMATIONS, sections(results), strict=False):
@@ -155,6 +165,10 @@ class Sweep:
                 files.write_bytes(results.folder / name, gif)
             except InputError as error:  # a fault in a drawing must not cost the report
                 self.screen.say(f"The report has no animation. {error}")
-        left = auditing.within_sweep(results, self.builder, self.machine, trained_before)
+        left = []
+        if any(c.shaping != "none" for c in results.manifest.combinations):
+            from jaxdqn.jobs import auditing  # scipy.sparse is slow to import
+
+            left = auditing.within_sweep(results, self.builder, self.machine, trained_before)
         page.write(results)
         return left

@@ -39,6 +39,7 @@ class Workshop:
         self.builder, self.machine, self.place = Builder({}), Machine.find(device).at(place), place
         self._widest: dict[Trainer, int] = {}  # where memory has run out
         self.compiled_as: dict[str, None] = {}  # for the manifest
+        self.chores: list[Callable[[], None]] = []  # for the first wait for the compiler
         self._sizes: dict[Any, Any] = {}
         self._programs: dict[Any, Any] = {}
 
@@ -114,11 +115,14 @@ class Workshop:
                 screen.say(f"The device ran out of memory; going on with {at_once:,} at once.")
         return None
 
-    def _note(self, screen: Screen, obstacle: str) -> None:
-        form = f"not one kernel: {obstacle}" if obstacle else "one kernel"
-        if obstacle and form not in self.compiled_as:
-            screen.say(f"Training is not compiled as one kernel, since {obstacle}.")
-        self.compiled_as[form] = None
+    def _while_compiling(self, screen: Screen, obstacle: str | None) -> None:
+        if obstacle is not None:
+            form = f"not one kernel: {obstacle}" if obstacle else "one kernel"
+            if obstacle and form not in self.compiled_as:
+                screen.say(f"Training is not compiled as one kernel, since {obstacle}.")
+            self.compiled_as[form] = None
+        while self.chores:
+            self.chores.pop()()
 
     def _narrower(self, group: Group, reason: str) -> Group:
         if group.width > 1:
@@ -150,7 +154,7 @@ class Workshop:
                 meter,
                 callback,
                 self._programs,
-                partial(self._note, screen),
+                partial(self._while_compiling, screen),
             )
             for group in groups:
                 Runner(group, job).train()

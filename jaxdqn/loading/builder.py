@@ -12,6 +12,7 @@ import numpy as np
 from jaxdqn.agent.problem import Problem
 from jaxdqn.agent.task import Id, Task, with_deadline
 from jaxdqn.errors import InputError, unknown
+from jaxdqn.fast import xla
 from jaxdqn.loading import conformance, parameters, plain, seams, survey, tasks
 from jaxdqn.loading.assembly import assemble
 from jaxdqn.loading.user_code import blame
@@ -200,7 +201,11 @@ class Builder:
         own = [s[name] if is_reference(s[name]) else None for name in ("shaping", "signal")]
         key = (*fixed, *self._variant(s)[:3], s.time_limit, *own)
         play = self._once(
-            ("player", key), lambda: jax.jit(partial(survey.shaping_is_finite, self.problem(s)))
+            ("player", key),
+            lambda: jax.jit(
+                partial(survey.shaping_is_finite, self.problem(s)),
+                compiler_options=xla.brief_options(),
+            ),
         )
         values = (s.shaping, s.signal, *s.env_params.items(), *s.params.items())
         if not self._once(("finite", key, values), lambda: bool(play(self.hyper(s)))):

@@ -12,6 +12,7 @@ from jaxdqn.agent.actor import random_action, select
 from jaxdqn.agent.problem import Problem
 from jaxdqn.agent.task import Id, Start, Step, Task, for_training, with_values
 from jaxdqn.errors import InputError
+from jaxdqn.fast import xla
 from jaxdqn.settings.config import Hyper
 
 EPISODES = 64
@@ -90,7 +91,10 @@ def surveyor(raw: Task) -> Callable[[dict[str, Any]], Seen]:
     def play(values: dict[str, Any]) -> Seen:
         return random_play(task, with_values(task.params, values), steps, watch)
 
-    return partial(lambda f, values: jax.device_get(f(values)), jax.jit(play))
+    return partial(
+        lambda f, values: jax.device_get(f(values)),
+        jax.jit(play, compiler_options=xla.brief_options()),
+    )
 
 
 def shaping_is_finite(problem: Problem, hyper: Hyper) -> jax.Array:

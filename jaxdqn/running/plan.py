@@ -73,7 +73,7 @@ def size_in_words(count: float) -> str:
 
 
 def scratch_bytes(trainer: Trainer, state: Any) -> int:
-    """An upper estimate of what a run needs besides its state, made without compiling."""
+    """An estimate of what a run needs besides its state, made without compiling."""
     s, problem, schedule = trainer.static, trainer.problem, trainer.schedule
     network = problem.network
     weights = jax.eval_shape(network.weights, *state.record.kept)
@@ -88,7 +88,8 @@ def scratch_bytes(trainer: Trainer, state: Any) -> int:
     width = nbytes(state.agent.replay.rows) // (4 * s.buffer_size) + 1
     start = start_words(problem.task)
     sample = forward_words(3) - forward_words(2) + width + 2 * start
-    samples = max(2 * s.batch_size + s.num_envs, s.eval_episodes, s.test_episodes)
+    # Playing keeps no activations for a gradient.
+    samples = max(s.batch_size + s.num_envs, s.eval_episodes // 2, s.test_episodes // 2)
     start = start if start <= LIGHT_START else 0
     draws = trainer.layout.block * schedule.round_steps * s.num_envs * (8 + start)
     recorded = s.eval_episodes * problem.task.max_steps * 3 * width if s.replay_evals else 0
@@ -109,16 +110,14 @@ def make_plan(
             keys[id(run.settings)] = builder.program_key(run.settings)
         grouped[keys[id(run.settings)]].append(run)
     for key in grouped.keys() - known.keys():
-        known[key] = _trace(grouped[key][0].settings, builder, machine)
+        known[key] = _trace(grouped[key][0].settings, builder)
     return [_size(members, machine, *known[key]) for key, members in grouped.items()]
 
 
-def _trace(settings: Settings, builder: Builder, machine: Machine) -> tuple[Trainer, Any, int]:
+def _trace(settings: Settings, builder: Builder) -> tuple[Trainer, Any, int]:
     trainer = Trainer(builder.problem(settings), builder.hyper(settings))
     state = jax.eval_shape(lambda: trainer.init(jax.random.key(0), trainer.hyper))
-    # On a GPU the compiler may need a second copy of replay, to enter or leave the loop.
-    spare = nbytes(state.agent.replay) if machine.batched else 0
-    return trainer, state, nbytes(state) + spare + scratch_bytes(trainer, state)
+    return trainer, state, nbytes(state) + scratch_bytes(trainer, state)
 
 
 def _size(runs: list[Run], machine: Machine, trainer: Trainer, state: Any, run_bytes: int) -> Group:

@@ -63,13 +63,15 @@ def lower(
     yield one(trainer.finish, group.state, trainer.hyper)
 
 
-def compile_group(group: Group, machine: Machine, note: Callable[[str], Any]) -> dict[Any, Programs]:
+def compile_group(
+    group: Group, machine: Machine, meanwhile: Callable[[str | None], Any]
+) -> dict[Any, Programs]:
     """The programs of each device that the group uses. Each compiles while the next is traced.
 
-    On CPU, `note` is told why training is not one kernel, or is given an empty text if it is.
+    `meanwhile` is called before the wait for the compiler, with the reason why training is not one
+    kernel: empty if it is, and None on a GPU.
     """
-    obstacles: list[str] = []
-    pool = ThreadPoolExecutor(len(machine.workers) + 1)
+    pool, obstacles = ThreadPoolExecutor(len(machine.workers) + 1), list[str]()
     try:
         jobs = {
             device: [
@@ -78,8 +80,7 @@ def compile_group(group: Group, machine: Machine, note: Callable[[str], Any]) ->
             ]
             for device in dict.fromkeys(machine.workers[: group.workers])
         }
-        for obstacle in obstacles[:1]:
-            note(obstacle)
+        meanwhile(next(iter(obstacles), None))
         return {device: Programs(*(job.result() for job in own)) for device, own in jobs.items()}
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the compiler

@@ -43,7 +43,7 @@ class Job:
     progress: Callable[..., None]  # (env steps, restored=False)
     callback: Callable[[Table], Any] | None
     programs: dict[Any, dict[Any, Programs]]  # those compiled so far
-    note: Callable[[str], None]  # is told why a CPU program is not one kernel; empty if it is
+    meanwhile: Callable[[str | None], None]  # as for `compile_group`
 
 
 class Runner:
@@ -62,7 +62,7 @@ class Runner:
         group, job, started = self.group, self.job, time.perf_counter()
         key = group.trainer, group.width, *dict.fromkeys(job.machine.workers[: group.workers])
         if key not in job.programs:
-            job.programs[key] = compile_group(group, job.machine, job.note)
+            job.programs[key] = compile_group(group, job.machine, job.meanwhile)
         programs = job.programs[key]
         self.writer = PartWriter(job.folder, time.perf_counter() - started, group.env_steps)
         self.finished: deque[tuple[list[int], Any]] = deque()

@@ -38,7 +38,7 @@ ANIMATIONS = ["best.gif", *(f"best-{i}.gif" for i in range(2, OPEN_TASKS + 1))] 
 PAPER_ROWS = 50  # of each open task, in the tables to copy
 
 
-def _library() -> str:
+def library() -> str:
     """Vega, Vega-Lite and vega-embed as one script. Bundling takes a second, so it is kept."""
     name = f"vega-{version('vl-convert-python')}.js"
     path = platformdirs.user_cache_path("jaxdqn") / name
@@ -90,7 +90,7 @@ def write(results: Results, curves: Figure | None = None) -> Path:
     ranking, audit = verdicts.ranking(results), audits.of_tasks(folder, manifest.combinations)
     scores = searches.read(folder / searches.EVALUATION)
     own = "".join((WEB / name).read_text("utf-8") for name in ("charts.js", "page.js"))
-    scripts = [_library(), f'(() => {{\n"use strict";\n{own}}})();']
+    scripts = [library(), f'(() => {{\n"use strict";\n{own}}})();']
     page = (
         _templates()
         .get_template("page.html")

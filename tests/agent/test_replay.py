@@ -20,6 +20,7 @@ from jaxdqn.agent.replay.rows import RowFormat, Rows
 from jaxdqn.agent.replay.uniform import Arrival, uniform
 from jaxdqn.agent.types import Episode
 from jaxdqn.fast import noise
+from tests.helpers import tree_order
 
 HYPER = SimpleNamespace(priority_alpha=0.5, priority_beta=0.4)
 seeds = st.integers(0, 2**32 - 1)
@@ -71,7 +72,7 @@ def test_hashed_indices_are_uniform_and_independent_between_lanes():
 assign, find = jax.jit(per.assign), jax.jit(per.find)
 
 
-@given(seeds, st.sampled_from([9, 300, 5000]))
+@given(seeds, st.sampled_from([9, 300, 20_000]))
 def test_the_sum_tree_finds_what_a_cumulative_sum_finds(seed, capacity):
     random, tree, oracle = np.random.default_rng(seed), per.empty_tree(capacity), np.zeros(capacity)
     for _ in range(6):
@@ -80,8 +81,25 @@ def test_the_sum_tree_finds_what_a_cumulative_sum_finds(seed, capacity):
         tree = assign(tree, slots, oracle[slots].astype(np.float32))
     mass = random.integers(oracle.sum(), size=64) + 0.5
     slots, priorities = find(tree, (mass / oracle.sum()).astype(np.float32))
-    np.testing.assert_array_equal(slots, np.searchsorted(np.cumsum(oracle), mass))
+    order = tree_order(capacity)
+    np.testing.assert_array_equal(slots, order[np.searchsorted(np.cumsum(oracle[order]), mass)])
     np.testing.assert_array_equal(priorities, oracle[slots])
+
+
+def test_an_empty_slot_is_never_drawn():
+    tree = assign(per.empty_tree(300), np.arange(3), np.float32([0.1, 0.2, 0.3]))
+    slots, priorities = find(tree, np.float32([0, 1, 1.001]))
+    assert (slots < 3).all() and (priorities > 0).all()
+
+
+def test_wide_rows_are_taken_as_narrow_ones_are():
+    for format in (RowFormat(200, cached=2), RowFormat(200, True), RowFormat(200, True, 3, 1)):
+        random, slots = np.random.default_rng(0), np.array([4, 0, 4], np.int32)
+        rows = jax.tree.map(
+            lambda x, r=random: r.integers(3, size=x.shape).astype(x.dtype), format.zeros(5)
+        )
+        plain = format.unpack(jax.tree.map(lambda x, at=slots: x[at], rows))
+        jax.tree.map(np.testing.assert_array_equal, format.take(rows, slots), plain)
 
 
 def test_prioritized_frequencies_weights_and_new_priorities_follow_the_paper():
@@ -103,8 +121,8 @@ def test_prioritized_replay_touches_no_array_as_large_as_the_capacity():
         return scheme.feedback(replay, slots, weights, True, HYPER)
 
     for equation in jax.make_jaxpr(use)(jax.eval_shape(lambda: scheme.init(HYPER))).eqns:
-        if any(np.prod(x.aval.shape) > 2000 for x in (*equation.invars, *equation.outvars)):
-            assert equation.primitive.name in ("gather", "scatter", "reshape")
+        if any(np.prod(x.aval.shape) > per.SUMMED for x in (*equation.invars, *equation.outvars)):
+            assert equation.primitive.name in ("gather", "scatter")
 
 
 @cache

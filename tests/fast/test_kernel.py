@@ -15,7 +15,8 @@ import jaxdqn
 from jaxdqn.agent.replay import prioritized
 from jaxdqn.fast import kernel, tracing, xla
 from jaxdqn.fast.batching import apart, lockstep
-from jaxdqn.fast.layers import affine, relu
+from jaxdqn.fast.layers import affine, relu, wide_affine
+from tests.helpers import sweep, tree_order
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="the kernel is for a CPU")
 
@@ -102,8 +103,8 @@ def everything(x, n, unused):
 def test_every_allowed_operation_is_compiled_rightly():
     args = normal(5, 19), np.arange(95, dtype=np.int32).reshape(5, 19) * 7 % 18 + 1, normal(3)
     used = {e.primitive.name for e in tracing.equations(jax.make_jaxpr(everything)(*args).jaxpr)}
-    # Earlier releases of JAX have no primitive for these.
-    assert kernel.OPERATIONS - used <= {"stack", "unstack", "tile"}
+    # Some releases of JAX reach no primitive for these.
+    assert kernel.OPERATIONS - used <= {"stack", "unstack", "tile", "le_to", "lt_to"}
     assert_close(in_a_kernel(everything, *args), jax.jit(everything)(*args))
 
 
@@ -165,7 +166,8 @@ def test_a_sum_tree_draws_the_slots_that_a_cumulative_sum_does():
     slots = np.random.default_rng(0).permutation(5000)[:200].astype(np.int32)
     priorities = np.float32(1 + slots % 7)  # whole numbers, so that no sum is rounded
     total, masses = priorities.sum(), np.arange(0, priorities.sum(), 4, np.float32) + 0.5
-    expected = np.bincount(slots, priorities).cumsum().searchsorted(masses)
+    order = tree_order(5000)
+    expected = order[np.bincount(slots, priorities, 5000)[order].cumsum().searchsorted(masses)]
     np.testing.assert_array_equal(in_a_kernel(drawn, slots, priorities, masses / total), expected)
 
 
@@ -195,6 +197,41 @@ def test_other_releases_and_the_switch_get_no_kernel(monkeypatch):
     assert "not been tested" in kernel.obstacle(jaxpr)
 
 
+def test_a_wide_layer_and_its_gradients_are_the_usual_ones():
+    def both(layer):
+        def f(kernel, bias, x):
+            return jnp.sin(layer(kernel, bias, x.T, lax.stop_gradient(x))).sum()
+
+        return jax.value_and_grad(f, (0, 1, 2))
+
+    args = normal(9, 300) / 20, normal(9), normal(20, 300)
+    plain = both(lambda kernel, bias, x, _: kernel @ x + bias[:, None])(*args)
+    assert_close(in_a_kernel(both(wide_affine), *args), plain, 1e-4)
+
+
+def test_a_users_loop_gets_the_kernel_in_one_call_or_is_told_why_not():
+    trainer = jaxdqn.make_trainer(steps=1600, evals=2, eval_episodes=2, buffer_size=800, lr=1e-4)
+    state, train = trainer.init(jax.random.key(0), trainer.hyper), jaxdqn.jit(trainer.train)
+    for _ in range(2):
+        state, metrics = train(state, trainer.hyper)
+    assert train.obstacle == "" and metrics["step"] == 1600 and metrics["td_loss"] > 0
+    ordered = jaxdqn.jit(jnp.sort)
+    assert ordered(np.array([2.0, 1.0])).tolist() == [1, 2] and "sort" in ordered.obstacle
+    assert jax.vmap(ordered)(np.eye(2)).tolist() == [[0, 1]] * 2 and "within" in ordered.obstacle
+
+
+def test_a_sweep_says_why_it_is_not_one_kernel_and_records_it(tmp_path, capsys):
+    assert sweep(tmp_path / "a", quiet=False).manifest.compiled_as == ["one kernel"]
+    assert "one kernel" not in capsys.readouterr().out
+
+    def middle(t, params):
+        return jnp.sort(jnp.stack([*t.state, *t.next_state]))[1]
+
+    results = sweep(tmp_path / "b", shaping=middle, quiet=False)
+    assert results.manifest.compiled_as == ["not one kernel: it uses the operation sort"]
+    assert capsys.readouterr().out.count("not compiled as one kernel, since it uses") == 1
+
+
 ADAPTIVE = {"explore": "ladder", "reward_scale": "auto", "cut_returns": True, "dueling": True}
 
 
@@ -217,7 +254,7 @@ ADAPTIVE = {"explore": "ladder", "reward_scale": "auto", "cut_returns": True, "d
         pytest.param(
             {"rule": "quantile", "optimizer": "rmsprop", "hidden": "16"}, marks=pytest.mark.slow
         ),
-        pytest.param({"env": "Catch-bsuite", "hidden": "16"}, marks=pytest.mark.slow),
+        pytest.param({"env": "Catch-bsuite", "hidden": "16", "history": 3}, marks=pytest.mark.slow),
         pytest.param(
             ADAPTIVE | {"env": "pendulum", "observation": "angle"}, marks=pytest.mark.slow
         ),

@@ -26,7 +26,14 @@ def test_an_untested_release_gets_nothing_internal(monkeypatch):
         as_kernel = "xla_cpu_small_call" in jax.jit(program).lower(np.float32(1)).as_text()
         with xla.preferred_tile():
             variables = [name in os.environ for name in ("XLA_FLAGS", "PJRT_NPROC")]
-        return [options, as_kernel, xla.cpu_options(False), xla.gpu_options(), *variables]
+        return [
+            options,
+            as_kernel,
+            xla.cpu_options(False),
+            xla.gpu_options(),
+            xla.brief_options(),
+            *variables,
+        ]
 
     jax.devices()  # JAX starts with the real environment
     monkeypatch.setattr(xla, "RELEASES", {jax.__version_info__[:2]})

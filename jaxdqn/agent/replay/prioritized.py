@@ -53,7 +53,7 @@ def assign(tree: Tree, slots: jax.Array, values: jax.Array) -> Tree:
 
 
 def find(tree: Tree, shares: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The slots at `shares` of the cumulative priority, in the tree's order, and their priorities."""
+    """The slots at `shares` of the priorities summed in the tree's order, and their own."""
     levels = list(tree)
     while len(levels[-1]) > 1:
         levels.append(apart(jnp.add(*jnp.split(levels[-1], 2))))
@@ -61,7 +61,9 @@ def find(tree: Tree, shares: jax.Array) -> tuple[jax.Array, jax.Array]:
     for level in reversed(levels):
         first = apart(_at(level, nodes))
         second = mass >= first
-        mass, nodes = apart((mass - jnp.where(second, first, 0), nodes + second * (len(level) // 2)))
+        mass, nodes = apart(
+            (mass - jnp.where(second, first, 0), nodes + second * (len(level) // 2))
+        )
     nodes = jnp.where(_at(tree[0], nodes) > 0, nodes, 0)  # rounding can lead to an empty slot
     return settled((nodes, _at(tree[0], nodes)))
 
@@ -90,7 +92,9 @@ def prioritized(capacity: int, format: RowFormat) -> Scheme:
         replay: Replay, slots: jax.Array, td_error: jax.Array, ready: jax.Array, hyper: Hyper
     ) -> Replay:
         tree, highest = replay.extra
-        priority = jnp.where(ready, _power(jnp.abs(td_error) + FLOOR, hyper.priority_alpha), highest)
+        priority = jnp.where(
+            ready, _power(jnp.abs(td_error) + FLOOR, hyper.priority_alpha), highest
+        )
         extra = Priorities(assign(tree, slots, priority), jnp.maximum(highest, priority.max()))
         return replay._replace(extra=extra)
 
