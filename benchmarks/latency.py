@@ -114,7 +114,9 @@ def waiting(quick: bool, with_peers: bool) -> list[Row]:
             if with_peers:
                 row["0.2.0"] = outside_training(env, Path(old), **short)
                 row["ratio"] = row["outside training, s"] / row["0.2.0"]
-            rows.append(row | ({} if quick else {"evaluation's share": evaluation_share(env)}))
+            if not quick and "Breakout" not in env:  # Freeway's episodes are the longest
+                row["evaluation's share"] = evaluation_share(env)
+            rows.append(row)
     return rows
 
 

@@ -102,8 +102,8 @@ def show(label: str, cells: Any) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="only check that it works")
-    parser.add_argument("--budget", type=int, default=80)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--budget", type=int, default=120)
+    parser.add_argument("--repeats", type=int, default=4)
     parser.add_argument("--tpe-seeds", type=int, default=4, help="runs of each of TPE's trials")
     parser.add_argument("--fresh", type=int, default=48, help="seeds that score a winner")
     sizes = parser.parse_args()

@@ -54,8 +54,8 @@ class Seen(NamedTuple):
         x = encoding.numbers(obs)[:, : encoding.adaptive]
         offset = x[:, : encoding.close_ups] - scales.obs_mean
         return self._replace(
-            low=jnp.minimum(self.low, x),
-            high=jnp.maximum(self.high, x),
+            low=jnp.where(x < self.low, x, self.low),  # `minimum` is slow on a picture
+            high=jnp.where(x > self.high, x, self.high),
             obs=(self.obs[0] + offset, self.obs[1] + offset**2),
             steps=self.steps + 1,
             reward=jnp.maximum(self.reward, jnp.abs(reward)),
