@@ -50,7 +50,7 @@ class Machine:
         (index, count), cards = place.on_host, self.workers
         host_memory = self.host_memory // count
         if not self.batched:
-            return replace(self, device_memory=host_memory, host_memory=host_memory)
+            return replace(self, device_memory=self.device_memory // count, host_memory=host_memory)
         # Slurm may have dealt the cards out by a binding; then a task sees fewer than its node has.
         if not place.gpus_dealt and int(os.environ.get("SLURM_GPUS_ON_NODE", 0)) <= len(cards):
             cards = cards[index::count] or [cards[index % len(cards)]]
