@@ -115,4 +115,11 @@ class Jitted:
             )
             self._programs[key] = jitted, made.obstacle
         program, self.obstacle = self._programs[key]
+        if self.donate != () and len({id(leaf) for leaf in leaves}) < len(leaves):
+            last = {id(leaf): i for i, leaf in enumerate(leaves)}  # an array is donated only once
+            own = [
+                x if last[id(x)] == i or not isinstance(x, jax.Array) else x.copy()
+                for i, x in enumerate(leaves)
+            ]
+            args = jax.tree.unflatten(structure, own)
         return program(*args)

@@ -57,6 +57,8 @@ class Sweep:
                     f"{old.versions['jaxdqn']} and JAX {old.versions['jax']}; "
                     "new ones may differ from those in rounding."
                 )
+        if self.share[1] > 1:
+            screen.say("This process has the share {}/{}.".format(*self.share))
         count = sum(len(g.runs) for g in groups)
         screen.say(
             f"To train: {count:,} run{'s' * (count != 1)} in {len(groups)} compiled "

@@ -6,6 +6,7 @@ Runs never talk to each other, so a launcher's environment says all that is need
 import os
 import re
 import socket
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ import jax
 from jaxdqn.errors import InputError
 from jaxdqn.store import files
 
-NEEDS_OUT = "--shard and several processes need --out: their common folder."
+NEEDS_OUT = "Several processes, by --shard, srun or mpirun, need --out: their common folder."
 
 
 class Place(NamedTuple):
@@ -30,7 +31,16 @@ ALONE = Place()
 
 def launched() -> Place:
     """As Open MPI or Slurm say. The first goes first, since it can run within the second."""
-    env = os.environ
+    try:
+        place = _from_environment(os.environ)
+        if not all(0 <= index < count for index, count in (place.share, place.on_host)):
+            raise ValueError(f"a rank beyond its size, {place.share} or {place.on_host}")
+    except (KeyError, ValueError, ZeroDivisionError) as error:
+        raise InputError(f"The launcher's variables are incomplete or wrong: {error}.") from None
+    return place
+
+
+def _from_environment(env: Mapping[str, str]) -> Place:
     if "OMPI_COMM_WORLD_SIZE" in env:
         rank, size, local, locals_ = (
             int(env.get(f"OMPI_COMM_WORLD_{name}", default))

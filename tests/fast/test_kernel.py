@@ -211,7 +211,7 @@ def test_a_wide_layer_and_its_gradients_are_the_usual_ones():
 
 def test_a_users_loop_gets_the_kernel_in_one_call_or_is_told_why_not():
     trainer = jaxdqn.make_trainer(steps=1600, evals=2, eval_episodes=2, buffer_size=800, lr=1e-4)
-    state, train = trainer.init(jax.random.key(0), trainer.hyper), jaxdqn.jit(trainer.train)
+    state, train = trainer.init(jax.random.key(0), trainer.hyper), jaxdqn.jit(trainer.train, 0)
     for _ in range(2):
         state, metrics = train(state, trainer.hyper)
     assert train.obstacle == "" and metrics["step"] == 1600 and metrics["td_loss"] > 0

@@ -104,6 +104,14 @@ def test_a_launcher_gives_each_process_its_share_and_its_cards(
     assert [gpu.id for gpu in Machine.find("auto").at(place).workers] == own
 
 
+@pytest.mark.parametrize("variables", [{"SLURM_STEP_NUM_TASKS": 4}, SLURM | {"SLURM_PROCID": 5}])
+def test_a_launchers_faulty_variables_are_refused(monkeypatch, variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    with pytest.raises(jaxdqn.InputError, match="launcher's variables"):
+        cluster.launched()
+
+
 def test_a_search_says_that_it_cannot_be_shared(monkeypatch, tmp_path):
     monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
     with pytest.raises(jaxdqn.InputError, match="cannot be shared among 2 processes"):
