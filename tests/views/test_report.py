@@ -135,3 +135,12 @@ def test_tables_for_a_paper_keep_text_as_text(tmp_path):
     assert r"\textbackslash{}input\{x\}\$\_\%\&\textbar{}\textless{}b" in latex
     assert r"coef=2 & 8 & $-$2.07" in latex and "worse" in latex and r"\input" not in latex
     assert r"\\input{x}\$\_%\&\|\<b\>[a\](b)" in markdown and "| coef=2 | 8 | -2.07" in markdown
+
+
+@pytest.mark.slow
+def test_the_page_of_10_000_runs_stays_under_20_mb(tmp_path):
+    def curve(s, steps):
+        return np.sin(steps * s.lr) * s.coef
+
+    results = made_up_results(tmp_path, curve, coef="log:1:9:50", lr="log:0.1:1:40", seeds=5)
+    assert page.write(results).stat().st_size < 20e6
