@@ -93,7 +93,8 @@ def scratch_bytes(trainer: Trainer, state: Any) -> int:
     start = start if start <= LIGHT_START else 0
     draws = trainer.layout.block * schedule.round_steps * s.num_envs * (8 + start)
     recorded = s.eval_episodes * problem.task.max_steps * 3 * width if s.replay_evals else 0
-    return 4 * (samples * sample + 2 * draws + recorded + (8 + s.snapshots) * network.size)
+    words = samples * sample + 2 * draws + recorded + (8 + s.snapshots) * network.size
+    return 4 * words + nbytes(state.agent.replay.extra)  # under vmap, a sum tree may be copied
 
 
 def make_plan(

@@ -172,7 +172,7 @@ def test_stratified_keys_give_close_chances_and_independent_draws():
 def test_a_sweep_audits_itself_where_that_is_cheap_and_else_prints_the_command(tmp_path, capsys):
     small = {"steps": 3200, "seeds": 1, "shaping": ["none", "bonus"], "coef": 100}
     jaxdqn.run(env=worlds.room(5, (4, 4)), out=tmp_path / "a", **small)
-    assert "Changed the task: bonus coef=100 (never reaches the goal)" in capsys.readouterr().out
+    assert "Changed the task: bonus 100 on far (never reaches the goal)" in capsys.readouterr().out
     assert "loop of 1 step" in (tmp_path / "a" / "report.html").read_text("utf-8")
     sweep(tmp_path / "b", quiet=False, report=True, **small)
     assert "python -m jaxdqn.audit --config" in capsys.readouterr().out
