@@ -63,6 +63,10 @@ def assert_close(actual, expected, tolerance=1e-5):
         np.testing.assert_allclose(a, b, rtol=slack, atol=slack, err_msg=str(path))
 
 
+# From 0.12 a search is one opaque operation, which can hide a sort, and so gets no kernel.
+SIDES = ("left", "right") if jax.__version_info__ < (0, 12) else ()
+
+
 def everything(x, n, unused):
     """[5, 19] floats and integers."""
     key = jax.random.fold_in(jax.random.key(n[0, 0]), 1)
@@ -87,7 +91,7 @@ def everything(x, n, unused):
         "places": [x[n[0] % 5, n[1]], x[n[0, 0] % 5]],
         "patch": lax.dynamic_update_slice(x, x[:2, :2], n[0, :2]),
         "counting": jnp.arange(19) * n,
-        "search": [jnp.searchsorted(jnp.arange(-9, 9) / 4, x, side) for side in ("left", "right")],
+        "search": [jnp.searchsorted(jnp.arange(-9, 9) / 4, x, side) for side in SIDES],
         "writes": [x.at[n[0, 0] % 5].set(1), x.at[0, n[0]].add(x[1])],
         "random": [jax.random.normal(k, (9,)) for k in jax.random.split(key)],
         "choice": [jax.random.categorical(key, x), jax.random.randint(key, (3,), 0, 7)],
