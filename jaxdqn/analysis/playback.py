@@ -55,17 +55,17 @@ def forward_of(problem: Problem, stored: Stored) -> Callable[[Any], jax.Array]:
 
 @lru_cache(4)
 def _recorder(problem: Problem) -> Any:
-    def record(params: jax.Array, scales: dict[str, Any], hyper: Hyper, count: int) -> Any:
-        weights, key = problem.network.weights(params, Scales(**scales)), jax.random.key(0)
+    def record(stored: Stored, hyper: Hyper, count: int) -> Any:
+        weights, key = _weights(problem, stored), jax.random.key(0)
         return episodes.record(problem, weights, key, count, hyper, most=MAX_STEPS)
 
-    return jax.jit(record, static_argnums=3, compiler_options=xla.brief_options())
+    return jax.jit(record, static_argnums=2, compiler_options=xla.brief_options())
 
 
 def rehearse(trainer: Trainer, kept: Saved) -> None:
     """Compile what a `Player` of this trainer's runs will need, for networks shaped as `kept`."""
     params, scales = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), kept)
-    _recorder(trainer.problem)(params, scales._asdict(), trainer.hyper, 1)
+    _recorder(trainer.problem)(Stored(params, scales._asdict(), False), trainer.hyper, 1)
 
 
 class Player:
@@ -80,7 +80,7 @@ class Player:
 
     def episodes(self, network: str | int = "kept", count: int = 1) -> list[Episode]:
         stored = self.results.stored(self.run, network)
-        end, played, steps = jax.device_get(_recorder(self.problem)(*stored[:2], self.hyper, count))
+        end, played, steps = jax.device_get(_recorder(self.problem)(stored, self.hyper, count))
         obs = steps.obs.astype(np.float32).reshape(*steps.obs.shape[:2], *self.task.obs_shape)
 
         def one(i: int) -> Episode:

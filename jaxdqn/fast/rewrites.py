@@ -17,9 +17,8 @@ from jaxdqn.settings.schedule import ceil_div
 # XLA tiles a product into registers up to NARROW × LONG × LONG, or LONG × LONG × NARROW.
 # Beyond that it emits a plain nested loop.
 NARROW, LONG = 32, 128
-MAX_FACE = (
-    KERNEL_WIDTH**2
-)  # the smallest of a product's three matrices; beyond it XLA's library is faster
+# The smallest of a product's three matrices; beyond it XLA's library is faster.
+MAX_FACE = KERNEL_WIDTH**2
 MAX_PIECES = 4 * KERNEL_FEATURES // LONG  # of one product; each is code of its own
 
 

@@ -29,11 +29,8 @@ class Sweep:
     def __init__(self, config: Config, screen: Screen, shop: Workshop | None = None) -> None:
         self.screen, self.shop = screen, shop or Workshop(config)
         self.study = self.shop.prepare(config)
-        self.builder, self.machine, options = (
-            self.shop.builder,
-            self.shop.machine,
-            self.study.options,
-        )
+        self.builder, self.machine = self.shop.builder, self.shop.machine
+        options = self.study.options
         self.share = cluster.share(options["shard"], self.shop.place)
         self.folder = Path(options["out"]).expanduser() if options["out"] else None
         if self.share[1] > 1 and self.folder is None:

@@ -225,7 +225,7 @@ def _advice(
     advice, tests = [], [test for row in rows for test in row["against"].values()]
     if all(row["solved"] == 0 for row in rows) and any(row["scored"] for row in rows):
         advice.append("No run solved the task, so first try more --steps.")
-    sound = next((row for row in rows if not row["diverged"]), None)
+    sound = any(not row["diverged"] for row in rows)
     if sound and any(row["is_baseline"] and row["diverged"] for row in rows):
         advice.append("A baseline diverged; python -m jaxdqn.report takes another as --baseline.")
     if helped := kinds.get(HELPED):

@@ -93,13 +93,13 @@ def _response(section: Section, measure: str) -> Row | None:
 
 
 def _task(section: Section) -> Row:
-    earnings = [[c.number, *_plain(series.earnings(c))] for c in section.ranked]
+    earnings = ([c.number, *_plain(series.earnings(c))] for c in section.ranked)
     return {
         "ranked": [c.number for c in section.ranked],
         "first": (section.leading[1] or section.ranked)[0].number,
         "optimum": section.optimum,
         "responses": list(filter(None, (_response(section, name) for name in JUDGED))),
-        "earnings": earnings if series.is_shaped(section) else None,
+        "earnings": list(earnings) if series.is_shaped(section) else None,
     }
 
 
