@@ -74,7 +74,7 @@ def verdicts(seed, out):
     "seeds",
     [
         range(6),
-        *(pytest.param(range(i, i + 50), marks=pytest.mark.slow) for i in (6, 56)),
+        *(pytest.param(range(i, i + 50), marks=pytest.mark.slow) for i in (6, 56, 106, 156)),
     ],
 )
 def test_no_verdict_is_wrong_and_few_are_inconclusive(seeds, tmp_path, monkeypatch):
