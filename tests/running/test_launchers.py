@@ -29,7 +29,7 @@ SlurmdPort={ports[1]}
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser={user}
 SlurmdUser={user}
-AuthInfo=socket={home}/munge,cred_expire=1
+AuthInfo=socket={home}/munge,cred_expire=5
 StateSaveLocation={home}
 SlurmdSpoolDir={home}
 SlurmctldPidFile={home}/ctld.pid
@@ -132,12 +132,8 @@ def test_a_requeued_array_job_resumes_to_the_same_study(slurm, tmp_path):
     job = call("sbatch", "--parsable", *options, "--wrap", script, env=slurm).strip()
     assert eventually(lambda: list(out.glob("parts/*.npz")))
     call("scontrol", "requeue", job, env=slurm)
-
-    def done():  # Slurm would hold a requeued job back for a while
-        call("scontrol", "update", f"job={job}", "StartTime=now", env=slurm, check=False)
-        return not call("squeue", "--noheader", env=slurm).strip()
-
-    assert eventually(done)
+    # Slurm holds it back for `cred_expire` seconds, 5 at least. Started sooner, it can be refused.
+    assert eventually(lambda: not call("squeue", "--noheader", env=slurm).strip())
     logs = "".join(path.read_text() for path in tmp_path.glob("*.log"))
     assert "Stopped." in logs and "is unfinished" in logs
     whole = jaxdqn.run(**settings, out=tmp_path / "whole", quiet=True, report=False)
