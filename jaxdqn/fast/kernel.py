@@ -36,6 +36,8 @@ def _obstacle(equation: Any) -> str:
     name, inputs = equation.primitive.name, [var.aval for var in equation.invars]
     if name not in OPERATIONS:
         return f"it uses the operation {name}"
+    if name == "scatter" and equation.params["update_jaxpr"] is not None:
+        return "it uses .at[].apply"  # which `rewrites.scatter` would take for `set`
     kinds = {aval.dtype for aval in inputs} | {var.aval.dtype for var in equation.outvars}
     for kind in kinds - {jnp.dtype(jnp.float32), jnp.dtype(jnp.int32)}:
         if name == "dot_general" or jnp.issubdtype(kind, jnp.inexact):

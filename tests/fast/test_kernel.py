@@ -180,6 +180,7 @@ def test_a_sum_tree_draws_the_slots_that_a_cumulative_sum_does():
     [
         jnp.sort,
         lambda x: x @ x,
+        lambda x: jnp.asarray(x).at[jnp.array([1, 5])].apply(lambda y: 3 * y + 1),
         lambda x: x.astype(jnp.bfloat16) * 2,
         lambda x: lax.scan(lambda c, row: (c, jnp.sort(row)), 0, x)[1],
         lambda x: jax.pure_callback(np.negative, x, x),
