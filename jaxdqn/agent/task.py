@@ -77,7 +77,7 @@ class Task:
     obs_shape: tuple[
         int, ...
     ] = ()  # of a raw observation; this and the next are set by `for_training`
-    obs_are_bytes: bool = False
+    obs_are_bytes: bool = False  # by their type, or else by their values
     obs_range: Any = None  # (low, high)
     signals: Mapping[str, Signal] = field(default_factory=dict)
     solved_at: float | None = None

@@ -11,7 +11,6 @@ import jax
 RELEASES = {(0, 10), (0, 11), (0, 12)}
 
 KERNEL_OPTIONS: dict[str, Any] = {
-    "xla_backend_optimization_level": 2,  # as fast as 3, and compiles in half the time
     "xla_cpu_multi_thread_eigen": False,  # or no product is tiled
     "xla_cpu_experimental_ynn_fusion_type": "",  # no calls into libraries
     "xla_cpu_use_onednn": False,
@@ -44,6 +43,7 @@ def cpu_options(as_kernel: bool) -> dict[str, Any]:
     passes_off = ["cpu-parallel-task-assigner"]
     passes_off += KERNEL_PASSES_OFF if as_kernel else ["cse_barrier_expander"]  # so `apart` holds
     return {
+        "xla_backend_optimization_level": 2,  # as fast as 3, and compiles sooner
         "xla_cpu_prefer_vector_width": 512,
         "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies in the loop
         "xla_disable_hlo_passes": ",".join(passes_off),

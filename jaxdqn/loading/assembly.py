@@ -1,5 +1,7 @@
 """A Problem put together from a task and the user's functions, each checked and fingerprinted."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,11 +12,13 @@ from jaxdqn.agent import network
 from jaxdqn.agent.inputs import Encoding
 from jaxdqn.agent.learner import blank_sample
 from jaxdqn.agent.problem import Problem
-from jaxdqn.agent.task import Task, action_of, for_training
+from jaxdqn.agent.task import Task, action_of, for_training, with_values
 from jaxdqn.agent.types import Transition
 from jaxdqn.errors import InputError
+from jaxdqn.fast.compact import holds_bytes
+from jaxdqn.fast.layout import WIDE
 from jaxdqn.fast.tracing import reads
-from jaxdqn.loading import modules, user_code
+from jaxdqn.loading import modules, parameters, user_code
 from jaxdqn.loading.fingerprints import Fingerprints
 from jaxdqn.loading.functions import Bound
 from jaxdqn.loading.seams import Seams
@@ -33,6 +37,8 @@ def assemble(
     stored with fixed scales.
     """
     task, notes = for_training(raw, s.history), Fingerprints(s, raw, traced)
+    if math.prod(task.obs_shape) > WIDE and not task.obs_are_bytes:
+        task = replace(task, obs_are_bytes=observes_bytes(raw))
     seams = Seams(s, objects, notes, first_transition(task))
     shaping = seams.shaping()
 
@@ -70,6 +76,24 @@ def assemble(
     optimizer = seams.optimizer(made, [s.network, s.hidden, s.history, rows])
     needs = reads(rule, jax.eval_shape(lambda: blank_sample(shape)), notes.hyper)
     return Problem(s.static, task, made, shaping, rule, needs, optimizer, seams.admission()), notes
+
+
+def observes_bytes(task: Task) -> bool:
+    """Whether bytes can hold every observation, in any state and with any real parameters."""
+    reals = {k: np.float32(0) for k, x in parameters.kinds_of(task.params).items() if x is float}
+
+    def first(key: jax.Array, values: dict[str, Any]) -> Any:
+        return task.reset(key, with_values(task.params, values)).obs
+
+    def later(key: jax.Array, values: dict[str, Any], state: Any, action: jax.Array) -> Any:
+        return task.step(key, state, action, with_values(task.params, values)).obs
+
+    key = jax.eval_shape(jax.random.key, 0)
+    state = jax.eval_shape(lambda key: task.reset(key, task.params).state, key)
+    try:
+        return holds_bytes(first, key, reals) and holds_bytes(later, key, reals, state, np.int32(0))
+    except Exception:  # the task needs some parameter as a plain number
+        return False
 
 
 def first_transition(task: Task) -> Transition:
