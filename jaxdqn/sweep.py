@@ -41,6 +41,10 @@ def main(argv: Sequence[str]) -> None:
     options = resolve(config).options  # most mistakes, before JAX loads
     if options["device"] == "cpu":
         os.environ["JAX_PLATFORMS"] = "cpu"  # leave any GPU's memory alone
+    if options["report"] and not (options["shard"] or arguments.dry_run):
+        from jaxdqn.views import vega
+
+        vega.bundle_meanwhile()  # on a core that is idle while JAX loads
 
     from jaxdqn.fast import xla
     from jaxdqn.jobs.sweeping import Sweep

@@ -77,7 +77,7 @@ class Task:
     obs_shape: tuple[
         int, ...
     ] = ()  # of a raw observation; this and the next are set by `for_training`
-    obs_are_bytes: bool = False  # by their type, or else by their values
+    obs_are_bytes: bool = False
     obs_range: Any = None  # (low, high)
     signals: Mapping[str, Signal] = field(default_factory=dict)
     solved_at: float | None = None
@@ -158,10 +158,13 @@ def with_deadline(task: Task) -> Task:
     return replace(task, reset=reset, step=step, own_state=lambda s: own(s.state), clocked=False)
 
 
-def for_training(task: Task, history: int) -> Task:
-    """`task` with masks, and flat observations: `history` of them stacked newest first."""
+def for_training(task: Task, history: int, as_bytes: bool = False) -> Task:
+    """`task` with masks, and flat observations: `history` of them stacked newest first.
+
+    `as_bytes` says that bytes can hold them, whatever their type.
+    """
     raw = jax.eval_shape(lambda: task.reset(jax.random.key(0), task.params).obs)
-    as_bytes = all(x.dtype in (jnp.uint8, bool) for x in jax.tree.leaves(raw))
+    as_bytes |= all(x.dtype in (jnp.uint8, bool) for x in jax.tree.leaves(raw))
     dtype, size = jnp.uint8 if as_bytes else jnp.float32, sum(x.size for x in jax.tree.leaves(raw))
 
     def mask(state: Any, params: Any) -> jax.Array | None:

@@ -1,7 +1,5 @@
 """A Problem put together from a task and the user's functions, each checked and fingerprinted."""
 
-import math
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -36,9 +34,7 @@ def assemble(
     `traced` names the env parameters that arrive as arrays. `adapts` is false for runs that were
     stored with fixed scales.
     """
-    task, notes = for_training(raw, s.history), Fingerprints(s, raw, traced)
-    if math.prod(task.obs_shape) > WIDE and not task.obs_are_bytes:
-        task = replace(task, obs_are_bytes=observes_bytes(raw))
+    task, notes = for_training(raw, s.history, observes_bytes(raw)), Fingerprints(s, raw, traced)
     seams = Seams(s, objects, notes, first_transition(task))
     shaping = seams.shaping()
 
@@ -79,7 +75,11 @@ def assemble(
 
 
 def observes_bytes(task: Task) -> bool:
-    """Whether bytes can hold every observation, in any state and with any real parameters."""
+    """Whether observations are wide, and bytes hold them in any state, with any real parameters."""
+    key = jax.eval_shape(jax.random.key, 0)
+    state, obs, _ = jax.eval_shape(lambda key: task.reset(key, task.params), key)
+    if sum(leaf.size for leaf in jax.tree.leaves(obs)) <= WIDE:
+        return False
     reals = {k: np.float32(0) for k, x in parameters.kinds_of(task.params).items() if x is float}
 
     def first(key: jax.Array, values: dict[str, Any]) -> Any:
@@ -88,8 +88,6 @@ def observes_bytes(task: Task) -> bool:
     def later(key: jax.Array, values: dict[str, Any], state: Any, action: jax.Array) -> Any:
         return task.step(key, state, action, with_values(task.params, values)).obs
 
-    key = jax.eval_shape(jax.random.key, 0)
-    state = jax.eval_shape(lambda key: task.reset(key, task.params).state, key)
     try:
         return holds_bytes(first, key, reals) and holds_bytes(later, key, reals, state, np.int32(0))
     except Exception:  # the task needs some parameter as a plain number

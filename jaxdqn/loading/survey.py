@@ -12,7 +12,7 @@ from jaxdqn.agent.actor import random_action, select
 from jaxdqn.agent.problem import Problem
 from jaxdqn.agent.task import Id, Start, Step, Task, for_training, with_values
 from jaxdqn.errors import InputError
-from jaxdqn.fast import xla
+from jaxdqn.fast import noise, xla
 from jaxdqn.settings.config import Hyper
 
 EPISODES = 64
@@ -34,21 +34,23 @@ def random_play(
     """
     switch = 0.5 ** (jnp.arange(EPISODES) % 6)
 
-    def step(carry: tuple, key: jax.Array) -> tuple[tuple, Any]:
+    def draw(words: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+        lanes = noise.spread(words, EPISODES)  # which compiles sooner than `jax.random`
+        return noise.unit(lanes[0]), lanes[1], noise.as_key(lanes[2:].T)
+
+    def step(carry: tuple, words: Any) -> tuple[tuple, Any]:
         now, bits, running = carry
-        switch_key, action_key, step_key = jax.random.split(key, 3)
-        switching = jax.random.uniform(switch_key, (EPISODES,)) < switch
-        bits = jnp.where(switching, jax.random.bits(action_key, (EPISODES,), jnp.uint32), bits)
+        chance, fresh, keys = draw(words)
+        bits = jnp.where(chance < switch, fresh, bits)
         action = random_action(bits, task.num_actions, now.legal)
-        keys = jax.random.split(step_key, EPISODES)
         out = jax.vmap(lambda k, s, a: task.step(k, s, a, params))(keys, now.state, action)
         alive = running & ~out.terminated & ~out.truncated
         return (select(alive, out.now, now), bits, alive), watch(now, action, out, running)
 
-    keys = jax.random.split(jax.random.key(0), EPISODES + steps + 1)
-    start = jax.vmap(lambda key: task.reset(key, params))(keys[:EPISODES])
-    first = start, jax.random.bits(keys[-1], (EPISODES,), jnp.uint32), jnp.ones(EPISODES, bool)
-    return jax.lax.scan(step, first, keys[EPISODES:-1])[1]
+    words = np.random.default_rng(0).integers(2**32, size=(1 + steps, 4), dtype=np.uint32)
+    _, bits, keys = draw(words[0])
+    start = jax.vmap(lambda key: task.reset(key, params))(keys)
+    return jax.lax.scan(step, (start, bits, jnp.ones(EPISODES, bool)), words[1:])[1]
 
 
 class Seen(NamedTuple):

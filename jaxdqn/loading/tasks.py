@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from jaxdqn.agent.task import Task
 from jaxdqn.errors import InputError, unknown
+from jaxdqn.fast import imports
 from jaxdqn.loading import classes, parameters, physics, plain, spaces, tables, user_code
 from jaxdqn.settings.values import is_reference, random_range
 
@@ -66,8 +67,7 @@ def _by_name(name: str) -> Any:
         envs = user_code.import_file(Path(__file__).parents[2] / "envs" / "__init__.py")
         return getattr(envs, name)
 
-    import gymnax  # takes seconds
-
+    gymnax = imports.gymnax()
     if name == "MNISTBandit-bsuite":
         raise InputError(
             f"--env {name} downloads MNIST when it is made; to allow that, make it in a file of "

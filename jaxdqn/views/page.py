@@ -6,11 +6,9 @@ import io
 import math
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 
 import jinja2
-import platformdirs
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -28,6 +26,7 @@ from jaxdqn.views import (
     search_text,
     style,
     tables,
+    vega,
     verdicts,
 )
 from jaxdqn.views.sections import sections
@@ -36,20 +35,6 @@ WEB = Path(__file__).parent / "web"
 OPEN_TASKS = 4  # the others fold away
 ANIMATIONS = ["best.gif", *(f"best-{i}.gif" for i in range(2, OPEN_TASKS + 1))]  # one a task
 PAPER_ROWS = 50  # of each open task, in the tables to copy
-
-
-def library() -> str:
-    """Vega, Vega-Lite and vega-embed as one script. Bundling takes a second, so it is kept."""
-    name = f"vega-{version('vl-convert-python')}.js"
-    path = platformdirs.user_cache_path("jaxdqn") / name
-    with suppress(OSError):
-        return path.read_text("utf-8")
-    import vl_convert
-
-    script = vl_convert.javascript_bundle()  # type: ignore[call-arg]
-    with suppress(OSError):
-        files.write_bytes(path, script.encode())
-    return script
 
 
 def _embedded(data: bytes, kind: str) -> str:
@@ -90,7 +75,7 @@ def write(results: Results, curves: Figure | None = None) -> Path:
     ranking, audit = verdicts.ranking(results), audits.of_tasks(folder, manifest.combinations)
     scores = searches.read(folder / searches.EVALUATION)
     own = "".join((WEB / name).read_text("utf-8") for name in ("charts.js", "page.js"))
-    scripts = [library(), f'(() => {{\n"use strict";\n{own}}})();']
+    scripts = [vega.script(), f'(() => {{\n"use strict";\n{own}}})();']
     page = (
         _templates()
         .get_template("page.html")

@@ -48,8 +48,7 @@ class RowFormat:
     def pack(self, e: Experience, cached: jax.Array | None = None) -> Rows:
         numbers: list = [x.astype(jnp.float32)[..., None] for x in (e.action, e.reward, e.discount)]
         small: list = [x.astype(jnp.uint8) for x in (e.legal, e.next_legal) if x is not None]
-        seen, kind = (small, jnp.uint8) if self.obs_are_bytes else (numbers, jnp.float32)
-        seen[:0] = [e.obs.astype(kind), e.next_obs.astype(kind)]
+        (small if self.obs_are_bytes else numbers)[:0] = [e.obs, e.next_obs]
         numbers += [] if cached is None else [cached]
         return Rows(jnp.concatenate(numbers, -1), jnp.concatenate(small, -1) if small else None)
 
