@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxdqn.agent.actor import select
 from jaxdqn.agent.task import Start, Step
 from jaxdqn.agent.types import Episode
+from jaxdqn.fast.batching import pushed
 
 
 class Experience(NamedTuple):
@@ -73,8 +74,7 @@ def fold(
         next_legal=ends[1],
         closed=closed | new.last,
     )
-    shifted = jax.tree.map(lambda old, x: jnp.concatenate([old[1:], x[None]]), window, new)
-    return shifted, jax.tree.map(lambda old: old[0], window)
+    return jax.tree.map(pushed, window, new), jax.tree.map(lambda old: old[0], window)
 
 
 def n_step_episodes(steps: Experience, n_step: int) -> Experience:

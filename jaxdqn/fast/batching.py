@@ -98,6 +98,11 @@ def apart(values: T) -> T:
     return jax.lax.platform_dependent(values, cpu=jax.lax.optimization_barrier, default=lambda x: x)
 
 
+def pushed(queue: jax.Array, new: jax.Array) -> jax.Array:
+    """`queue` without its first, and `new` at its end. Joined apart, wide rows are plain copies."""
+    return jax.numpy.concatenate(apart((queue[1:], new[None])))
+
+
 def settled(values: T) -> T:
     """`values`, computed once. Otherwise a GPU copies the old state, to redo them."""
     return jax.lax.optimization_barrier(values)
