@@ -131,4 +131,5 @@ def execute(main: Callable[[Sequence[str]], None]) -> NoReturn:
         sys.stdout.flush()
         os._exit(143 if isinstance(stop, Terminated) else 130)  # without waiting for a compiler
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # nothing is left to unwind
+    gc.freeze()  # or Python spends half a second on collecting what the system is about to free
     sys.exit(0)

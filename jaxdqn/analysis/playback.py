@@ -59,7 +59,8 @@ def _recorder(problem: Problem) -> Any:
         weights, key = _weights(problem, stored), jax.random.key(0)
         return episodes.record(problem, weights, key, count, hyper, most=MAX_STEPS)
 
-    return jax.jit(record, static_argnums=2, compiler_options=xla.brief_options())
+    options = xla.brief_options(problem.task.obs_shape)
+    return jax.jit(record, static_argnums=2, compiler_options=options)
 
 
 def rehearse(trainer: Trainer, kept: Saved) -> None:

@@ -1,11 +1,14 @@
 """Every option that is internal to XLA. A release that they were not tested on gets none."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import jax
+
+from jaxdqn.fast.layout import WIDE
 
 # To add one, pass `pytest -m "" tests/fast` with it.
 RELEASES = {(0, 10), (0, 11), (0, 12)}
@@ -50,12 +53,18 @@ def cpu_options(as_kernel: bool) -> dict[str, Any]:
     } | (KERNEL_OPTIONS if as_kernel else {})
 
 
-def brief_options() -> dict[str, Any]:
-    """For a program that runs for less time than it compiles: about half the wait."""
+def brief_options(obs_shape: tuple[int, ...]) -> dict[str, Any]:
+    """For a few episodes, which run for less time than they compile.
+
+    Only wide observations repay any optimisation.
+    """
     if not tested() or jax.default_backend() != "cpu":
         return {}
-    older = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    return {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True} | older
+    return {
+        "xla_backend_optimization_level": int(math.prod(obs_shape) > WIDE),
+        "xla_llvm_disable_expensive_passes": True,
+        "xla_cpu_parallel_codegen_split_count": 1,
+    } | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
 
 
 def gpu_options() -> dict[str, Any]:

@@ -204,7 +204,7 @@ class Builder:
             ("player", key),
             lambda: jax.jit(
                 partial(survey.shaping_is_finite, self.problem(s)),
-                compiler_options=xla.brief_options(),
+                compiler_options=xla.brief_options(self.problem(s).task.obs_shape),
             ),
         )
         values = (s.shaping, s.signal, *s.env_params.items(), *s.params.items())

@@ -95,7 +95,7 @@ def surveyor(raw: Task) -> Callable[[dict[str, Any]], Seen]:
 
     return partial(
         lambda f, values: jax.device_get(f(values)),
-        jax.jit(play, compiler_options=xla.brief_options()),
+        jax.jit(play, compiler_options=xla.brief_options(task.obs_shape)),
     )
 
 

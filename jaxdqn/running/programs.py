@@ -1,7 +1,7 @@
 """A trainer's functions, compiled for a batch of runs on one device."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import jax
@@ -80,6 +80,8 @@ def compile_group(
             ]
             for device in dict.fromkeys(machine.workers[: group.workers])
         }
+        # The shorter ones first, so that the longest keeps a core to itself.
+        wait(job for own in jobs.values() for job in own[1:])
         meanwhile(next(iter(obstacles), None))
         return {device: Programs(*(job.result() for job in own)) for device, own in jobs.items()}
     finally:

@@ -31,7 +31,7 @@ def test_an_untested_release_gets_nothing_internal(monkeypatch):
             as_kernel,
             xla.cpu_options(False),
             xla.gpu_options(),
-            xla.brief_options(),
+            xla.brief_options((2,)),
             *variables,
         ]
 
