@@ -24,7 +24,8 @@ OPERATIONS = frozenset(
     dynamic_update_slice eq erf erf_inv erfc exp expm1 floor gather ge gt integer_pow iota is_finite
     le log log1p logistic lt max min mul mulhi ne neg nextafter not optimization_barrier or pad pow
     reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem reshape rev round rsqrt
-    scatter scatter-add select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh
+    scatter scatter-add scatter-max scatter-min scatter-mul scatter-sub
+    select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh
     slice split sqrt square squeeze stack stop_gradient sub tan tanh tile transpose unstack xor
     random_bits random_fold_in random_seed random_split random_unwrap random_wrap
     le_to lt_to cond custom_jvp_call custom_vjp_call custom_vmap_call jit platform_index scan

@@ -137,6 +137,10 @@ RULES: dict[str, Callable[..., Any]] = {
     "optimization_barrier": barrier,
     "scatter": partial(scatter, lambda old, new: new),
     "scatter-add": partial(scatter, jnp.add),
+    "scatter-sub": partial(scatter, jnp.subtract),
+    "scatter-mul": partial(scatter, jnp.multiply),
+    "scatter-min": partial(scatter, jnp.minimum),
+    "scatter-max": partial(scatter, jnp.maximum),
     # XLA takes these for cheap, and would repeat them for each field of an environment's state.
     "cos": lambda x, **_: barrier(lax.cos(x)),
     "sin": lambda x, **_: barrier(lax.sin(x)),

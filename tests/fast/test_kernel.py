@@ -93,6 +93,7 @@ def everything(x, n, unused):
         "counting": jnp.arange(19) * n,
         "search": [jnp.searchsorted(jnp.arange(-9, 9) / 4, x, side) for side in SIDES],
         "writes": [x.at[n[0, 0] % 5].set(1), x.at[0, n[0]].add(x[1])],
+        "changes": [getattr(x.at[0, n[0]], f)(x[1]) for f in ("subtract", "mul", "min", "max")],
         "random": [jax.random.normal(k, (9,)) for k in jax.random.split(key)],
         "choice": [jax.random.categorical(key, x), jax.random.randint(key, (3,), 0, 7)],
         "keys": jax.random.key_data(jax.random.wrap_key_data(jax.random.key_data(key))),
