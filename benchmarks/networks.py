@@ -41,3 +41,26 @@ class Deeper(nn.Module):
         for width, size, stride in ((16, 3, 1), (32, 4, 2), (32, 3, 1)):
             x = nn.relu(nn.Conv(width, (size, size), stride)(x))
         return nn.Dense(self.outputs)(nn.relu(nn.Dense(64)(x.reshape(len(x), -1))))
+
+
+class Pooled(nn.Module):
+    """With pooling and a normalisation. Nothing was tuned on this."""
+
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: Any) -> Any:
+        x = nn.max_pool(nn.relu(nn.Conv(12, (4, 4))(x)), (3, 3), (2, 2))
+        x = nn.relu(nn.LayerNorm()(nn.Conv(24, (2, 2), padding="VALID")(x)))
+        return nn.Dense(self.outputs)(nn.relu(nn.Dense(48)(x.reshape(len(x), -1))))
+
+
+class Small(nn.Module):
+    """One layer with a stride."""
+
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: Any) -> Any:
+        x = nn.relu(nn.Conv(16, (3, 3), 2)(x))
+        return nn.Dense(self.outputs)(nn.relu(nn.Dense(64)(x.reshape(len(x), -1))))

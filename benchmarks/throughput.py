@@ -59,6 +59,8 @@ SHAPES: dict[str, tuple[int, int, int, dict[str, Any]]] = {
             ("a Flax convolution", "MinAtar", 400),
             ("the same written by hand", "ByHand", 800),
             ("three Flax convolutions", "Deeper", 200),
+            ("a small Flax convolution", "Small", 1000),
+            ("Flax convolutions with pooling", "Pooled", 400),
         ]
     },
     "CartPole-v1, 44×36, batch 200, 3 envs": (  # nothing was tuned on this
@@ -79,6 +81,8 @@ SWITCHES: dict[str, dict[str, Any]] = {
     "dueling": {"dueling": True},
     "Polyak targets": {"polyak": 0.005, "target_period": None},
     "prioritized replay": {"replay": "prioritized"},
+    "a buffer of 64,000": {"buffer_size": 64_000},
+    "a buffer of 64,000, prioritized": {"buffer_size": 64_000, "replay": "prioritized"},
     "best replay": {"replay": "best"},
     "Munchausen rule": {"rule": "munchausen"},
     "quantile rule": {"rule": "quantile"},

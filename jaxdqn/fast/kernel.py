@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from jaxdqn.fast import rewrites, tracing, xla
+from jaxdqn.fast import convolution, rewrites, tracing, xla
 
 # The attribute that asks for a kernel is internal to XLA, and an operation that the emitter lacks
 # can abort the process. So only what tests/fast/test_kernel.py has passed on is allowed.
@@ -39,6 +39,8 @@ def _obstacle(equation: Any) -> str:
         return f"it uses the operation {name}"
     if name == "scatter" and equation.params["update_jaxpr"] is not None:
         return "it uses .at[].apply"  # which `rewrites.scatter` would take for `set`
+    if convolution.is_large(equation):
+        return "its convolution is faster outside one"
     kinds = {aval.dtype for aval in inputs} | {var.aval.dtype for var in equation.outvars}
     for kind in kinds - {jnp.dtype(jnp.float32), jnp.dtype(jnp.int32)}:
         if name == "dot_general" or jnp.issubdtype(kind, jnp.inexact):
@@ -86,8 +88,7 @@ def for_cpu(function: Callable[..., Any], *args: Any) -> Prepared:
     """`function` for arguments of these shapes, as one kernel unless there is an obstacle."""
     jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*args)
     reason = obstacle(jaxpr.jaxpr)
-    outside = {"dot_general": rewrites.library_product}
-    flat = core.jaxpr_as_fun(tracing.applied(outside, jaxpr)) if reason else single(jaxpr)
+    flat = core.jaxpr_as_fun(tracing.applied(rewrites.OUTSIDE, jaxpr)) if reason else single(jaxpr)
 
     def program(*args: Any) -> Any:
         return jax.tree.unflatten(jax.tree.structure(result), flat(*jax.tree.leaves(args)))

@@ -50,7 +50,7 @@ def _cpu_gradients(kernel: jax.Array, x: jax.Array, x_t: jax.Array, g: jax.Array
     if len(g) <= THIN:
         d_x = kernel.T @ g
     elif kernel.size <= g.size + x.size:
-        d_x = apart(kernel.T) @ g
+        d_x = apart(apart(kernel).T) @ g
     else:
         d_x = apart(apart(g.T) @ kernel).T
     return _outer(g, x, x_t, jnp.matmul), g @ jnp.ones(g.shape[1], g.dtype), d_x, None

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.experimental.layout import Layout, with_layout_constraint
 
 from jaxdqn.fast.batching import at
 from jaxdqn.fast.layers import THIN, written_out
@@ -119,19 +120,41 @@ def scatter(
     return lax.fori_loop(jnp.int32(0), jnp.int32(count), write, array)
 
 
+def by_rows(*values: jax.Array) -> list[jax.Array]:
+    """A barrier outside a kernel, whose results are stored row by row.
+
+    XLA's own lets a transposition through as a layout, and every user then reads in strides.
+    """
+
+    def laid_out(x: jax.Array) -> jax.Array:
+        plain = x.ndim < 2 or x.dtype != jnp.float32
+        return x if plain else with_layout_constraint(x, Layout(tuple(range(x.ndim))))
+
+    return lax.optimization_barrier([laid_out(x) for x in lax.optimization_barrier(values)])
+
+
 def library_product(
     a: jax.Array, b: jax.Array, *, dimension_numbers: Any, **given: Any
 ) -> jax.Array:
     """Outside a kernel. XLA's fast library takes no product whose left side is transposed.
 
-    A gradient's `a.T @ b` is transposed afterwards, which cancels the transposition here.
+    A gradient's `a.T @ b` is transposed afterwards, which cancels the transposition here. Of
+    `a @ b.T` the library copies the right side, which should then be the smaller.
     """
     product = partial(lax.dot_general_p.bind, **given)
-    if dimension_numbers != (((0,), (0,)), ((), ())) or (a.ndim, b.ndim) != (2, 2):
-        return product(a, b, dimension_numbers=dimension_numbers)
-    return product(lax.optimization_barrier(b.T), a, dimension_numbers=(((1,), (0,)), ((), ()))).T
+    matrices = (a.ndim, b.ndim) == (2, 2)
+    if matrices and dimension_numbers == (((0,), (0,)), ((), ())):
+        a, b = by_rows(a, b)
+        return product(*by_rows(b.T), a, dimension_numbers=(((1,), (0,)), ((), ()))).T
+    if matrices and dimension_numbers == (((1,), (1,)), ((), ())) and len(a) < len(b) < a.shape[1]:
+        return lax.optimization_barrier(product(b, a, dimension_numbers=dimension_numbers)).T
+    return product(a, b, dimension_numbers=dimension_numbers)
 
 
+OUTSIDE: dict[str, Callable[..., Any]] = {
+    "dot_general": library_product,
+    "optimization_barrier": by_rows,
+}
 RULES: dict[str, Callable[..., Any]] = {
     "dot_general": product,
     "optimization_barrier": barrier,

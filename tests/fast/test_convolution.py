@@ -11,7 +11,7 @@ from jax import lax
 
 import jaxdqn
 from jaxdqn.fast import kernel, tracing
-from jaxdqn.fast.convolution import with_patches
+from jaxdqn.fast.convolution import RULES, with_patches
 
 LAYERS = [
     (nn.Conv(5, (3, 3), padding="VALID"), (7, 6, 2)),
@@ -34,7 +34,7 @@ def assert_same_gradients(function, *args):
         return jax.value_and_grad(lambda *x: jnp.sin(f(*x)).sum(), (0, 1))
 
     ours = gradients(with_patches(function))
-    assert "conv_general_dilated" not in operations(ours, *args)
+    assert not RULES.keys() & operations(ours, *args)
     expected, found = jax.jit(gradients(function))(*args), kernel.Jitted(ours)(*args)
     jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-4), found, expected)
 
@@ -46,6 +46,36 @@ def test_values_and_gradients_of_a_flax_layer(layer, shape):
     like = jax.eval_shape(layer.init, jax.random.key(0), x)
     weights = jax.tree.map(lambda w: random.normal(0, 0.2, w.shape).astype(np.float32), like)
     assert_same_gradients(layer.apply, weights, x)
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        partial(nn.max_pool, window_shape=(2, 2), strides=(2, 2)),
+        partial(nn.max_pool, window_shape=(3, 2), strides=(2, 1), padding="SAME"),
+        partial(nn.avg_pool, window_shape=(2, 3), strides=(3, 2), padding=((1, 0), (0, 2))),
+        lambda x: lax.reduce_window(
+            x, 0.0, lax.add, (2, 1, 2, 2), (1, 1, 2, 1), "SAME", (1, 2, 1, 1), (1, 1, 3, 1)
+        ),
+    ],
+)
+def test_pooling_with_ties_and_nan(pool):
+    def function(x, bias):
+        return pool(x + bias)
+
+    x = np.random.default_rng(0).integers(-3, 0, (3, 7, 6, 2)).astype(np.float32)
+    assert_same_gradients(function, x, np.float32([0.5, 0]))
+    x[0, 1, 1, 0] = np.nan
+    np.testing.assert_allclose(jax.jit(with_patches(pool))(x), pool(x), rtol=1e-6)
+
+
+def test_a_large_convolution_stays_out_of_the_kernel():
+    def obstacle(batch):
+        function = with_patches(lambda x, weights: lax.conv(x, weights, (1, 1), "SAME"))
+        arrays = np.ones((batch, 2, 8, 8), np.float32), np.ones((8, 2, 3, 3), np.float32)
+        return kernel.for_cpu(function, *arrays).obstacle
+
+    assert "convolution" in obstacle(128) and "convolution" not in obstacle(2)
 
 
 def test_channels_first_and_products_outside_a_kernel():
