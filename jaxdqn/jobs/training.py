@@ -144,6 +144,8 @@ class Workshop:
     ) -> None:
         numbers = (run.number for group in groups for run in group.runs)
         saved = checkpoints.Checkpoints(out, numbers, screen.say)
+        if count := len(saved.latest):
+            screen.say(f"Resuming {count:,} run{'s' * (count != 1)} from checkpoints.")
         with Meter(screen, sum(len(g.runs) * g.env_steps for g in groups)) as meter:
             job = Job(
                 out,

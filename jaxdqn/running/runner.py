@@ -66,7 +66,7 @@ class Runner:
         programs = job.programs[key]
         self.writer = PartWriter(job.folder, time.perf_counter() - started, group.env_steps)
         self.finished: deque[tuple[list[int], Any]] = deque()
-        job.progress(0)
+        job.progress(0, restored=True)  # the wait until now was for the compiler
         pool, workers = ThreadPoolExecutor(group.workers), []
         try:
             devices = job.machine.workers[: group.workers]

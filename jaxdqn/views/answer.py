@@ -247,7 +247,7 @@ def _advice(
     if not any(test["baseline"] for test in tests) and not any(row["diverged"] for row in rows):
         advice.append(
             "A comparison takes two combinations with the same env and physics, or a --baseline "
-            "that names the parameter."
+            "that names the parameter, as in env.NAME=VALUE."
         )
     causes = {why for c in section.ranked for why in c.diverged_why}
     if any("overflowed" in why for why in causes & set(CAUSES)):

@@ -144,7 +144,7 @@ class Meter:
                 self.screen.say("Training.")
         self.done += steps
         self.trained += 0 if restored else steps
-        if steps:
+        if steps or restored:
             self.moved = now
         elif now - max(self.moved, self.printed) > LINE_SECONDS:
             self.printed, words = now, f"playing long episodes, for {now - self.moved:.0f} s"
