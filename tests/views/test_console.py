@@ -10,6 +10,7 @@ def test_only_a_wait_within_training_is_put_down_to_long_episodes(monkeypatch, c
     monkeypatch.setattr(console, "time", clock)
     meter = console.Meter(console.Screen(), 100)
     meter(0, restored=True)
+    clock.now += 1
     meter(50)
     clock.now += 60  # the next group compiles
     meter(0, restored=True)
