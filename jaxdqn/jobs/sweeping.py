@@ -142,7 +142,7 @@ class Sweep:
     def _ready_report(self) -> None:
         """What the report needs and no result decides."""
         from jaxdqn.analysis import playback
-        from jaxdqn.views import page  # noqa: F401
+        from jaxdqn.views import page  # noqa: F401  (matplotlib is slow to import)
 
         for group in self.groups[:1]:
             playback.rehearse(group.trainer, group.state.record.kept)
