@@ -69,6 +69,10 @@ def at(tree: T, index: Any) -> T:
     return jax.tree.map(lambda x: take(x, index), tree)
 
 
+def row_major(x: jax.Array) -> jax.Array:
+    return with_layout_constraint(x, Layout(tuple(range(x.ndim))))
+
+
 @custom_vmap
 def _write_slice(ring: jax.Array, rows: jax.Array, cursor: jax.Array) -> jax.Array:
     """A slice write into [..., capacity, width]. JAX's own rule for `vmap` makes it a scatter."""
@@ -76,8 +80,7 @@ def _write_slice(ring: jax.Array, rows: jax.Array, cursor: jax.Array) -> jax.Arr
     if ring.ndim == 2:
         return ring
     # Left to choose, a GPU's compiler transposes the whole ring between one loop and the next.
-    by_rows = partial(with_layout_constraint, layouts=Layout(tuple(range(ring.ndim))))
-    return jax.lax.platform_dependent(ring, cuda=by_rows, default=lambda x: x)
+    return jax.lax.platform_dependent(ring, cuda=row_major, default=lambda x: x)
 
 
 @_write_slice.def_vmap

@@ -8,9 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.experimental.layout import Layout, with_layout_constraint
 
-from jaxdqn.fast.batching import at
+from jaxdqn.fast.batching import at, row_major
 from jaxdqn.fast.layers import THIN, written_out
 from jaxdqn.fast.layout import KERNEL_FEATURES, KERNEL_WIDTH
 from jaxdqn.settings.schedule import ceil_div
@@ -125,12 +124,10 @@ def by_rows(*values: jax.Array) -> list[jax.Array]:
 
     XLA's own lets a transposition through as a layout, and every user then reads in strides.
     """
-
-    def laid_out(x: jax.Array) -> jax.Array:
-        plain = x.ndim < 2 or x.dtype != jnp.float32
-        return x if plain else with_layout_constraint(x, Layout(tuple(range(x.ndim))))
-
-    return lax.optimization_barrier([laid_out(x) for x in lax.optimization_barrier(values)])
+    stored = lax.optimization_barrier(values)
+    return lax.optimization_barrier(
+        [row_major(x) if x.ndim > 1 and x.dtype == jnp.float32 else x for x in stored]
+    )
 
 
 def library_product(
